@@ -1,0 +1,1 @@
+//! Every data-path decision, as plain Rust that knows no host, clock or socket.

@@ -1,0 +1,1 @@
+//! All that the filter and the sidecar share on the wire.

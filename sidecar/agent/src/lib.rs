@@ -1,0 +1,1 @@
+//! Agent routing, the tool loop, plans, memory and answer checks.

@@ -1,0 +1,1 @@
+//! Turns signalbox.yaml into a checked config and a policy bundle.

@@ -1,0 +1,1 @@
+//! Reads what users hand to Signalbox: YAML, rows of data, secrets and models.

@@ -1,0 +1,1 @@
+//! Knowledge bases: ingest, chunks, versions and checks.

@@ -1,0 +1,1 @@
+//! Embedders, BM25, FAISS, fusion and reranking.

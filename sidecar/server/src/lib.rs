@@ -1,0 +1,1 @@
+//! The signalbox command and the sidecar's HTTP API.

@@ -1,0 +1,1 @@
+//! State that replicas can share, in process or in Redis.
