@@ -1,1 +1,3 @@
 //! All that the filter and the sidecar share on the wire.
+
+pub mod understand;

@@ -1,0 +1,151 @@
+//! Rewrites the newest user message and classifies its intent.
+//!
+//! The cost is bounded whatever the conversation holds: only the two ends of a message are read, and only a few turns.
+
+pub mod belief;
+mod excerpt;
+mod follow_up;
+pub mod model;
+pub mod phrases;
+mod rewriter;
+mod rules;
+pub mod signals;
+pub mod table;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+pub use signalbox_protocol::understand::parts::LoadError;
+use signalbox_protocol::understand::{Doubt, FollowUp, Language, OTHER, Tier, Understanding};
+
+use self::belief::Belief;
+pub use self::excerpt::ends;
+use self::follow_up::Message;
+pub use self::model::Model;
+pub use self::rewriter::{Rewriter, glossary};
+pub use self::rules::Rules;
+use self::text::Text;
+
+/// A message that is this sure of its own intent is not swayed by earlier ones, unless it is a follow-up.
+const SELF_EVIDENT: f32 = 0.98;
+/// The most earlier user messages that are classified to learn the conversation's intent.
+const CONTEXT_MESSAGES: usize = 4;
+/// The most earlier turns that are looked at for any purpose.
+const TURNS: usize = 24;
+
+/// The conversation before the newest user message.
+pub trait History {
+    /// The turn `back` places before the newest user message, where 0 is the one just before it.
+    fn turn(&self, back: usize) -> Option<Turn<'_>>;
+}
+
+/// One earlier message, from the user or the assistant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Turn<'a> {
+    /// Whether the user wrote it.
+    pub from_user: bool,
+    /// Its text.
+    pub text: Cow<'a, str>,
+}
+
+/// Turns in the order in which they were said.
+impl History for Vec<Turn<'_>> {
+    fn turn(&self, back: usize) -> Option<Turn<'_>> {
+        self.iter().nth_back(back).map(|turn| Turn { from_user: turn.from_user, text: Cow::Borrowed(&turn.text) })
+    }
+}
+
+/// The recent turns, newest first.
+fn turns(history: &dyn History) -> impl Iterator<Item = Turn<'_>> {
+    (0..TURNS).map_while(|back| history.turn(back))
+}
+
+/// Rewrites and classifies `text`, the newest user message.
+pub fn understand(
+    rewriter: &Rewriter,
+    rules: &Rules,
+    model: Option<&Model>,
+    text: &str,
+    history: &dyn History,
+) -> Understanding {
+    let classifier = Classifier { rewriter, rules, model };
+    let query = rewriter.rewrite(text);
+    let (complexity, priority) = rules.signals(&query, text.len());
+    let Reading { belief, language, captures, classified } = classifier.read(&query);
+    let tier = if captures.is_some() { Tier::Rule } else { Tier::Filter };
+
+    let message = history.turn(0).map(|_| Message::parse(&query));
+    let follow_up = message.as_ref().map_or(FollowUp::No, Message::follow_up);
+    let context = if tier == Tier::Filter && leans_on_context(&belief, follow_up) {
+        classifier.context(&mut turns(history).filter(|turn| turn.from_user).take(CONTEXT_MESSAGES))
+    } else {
+        Belief::default()
+    };
+
+    let mut understanding = Understanding {
+        tier,
+        captures: captures.unwrap_or_default(),
+        complexity,
+        priority,
+        language,
+        follow_up,
+        ..Understanding::default()
+    };
+    belief.in_context(&context, follow_up).settle(model, &mut understanding);
+    if tier == Tier::Filter && model.is_some_and(|model| model.is_unsure(&understanding)) {
+        understanding.doubt = Some(Doubt { text: classified.to_owned(), context: context.scores() });
+    }
+    understanding.wants_sidecar = understanding.doubt.is_some() || (rewriter.has_llm() && follow_up != FollowUp::No);
+    let resolved = message.filter(|_| rewriter.resolves_follow_ups()).and_then(|it| it.resolve(rewriter, history));
+    understanding.query = resolved.unwrap_or_else(|| query.into_string());
+    understanding
+}
+
+fn leans_on_context(belief: &Belief<'_>, follow_up: FollowUp) -> bool {
+    follow_up != FollowUp::No || belief.best().1 < SELF_EVIDENT
+}
+
+struct Classifier<'a> {
+    rewriter: &'a Rewriter,
+    rules: &'a Rules,
+    model: Option<&'a Model>,
+}
+
+/// What one message says on its own.
+struct Reading<'a, 'text> {
+    belief: Belief<'a>,
+    language: Language,
+    /// Set if a rule matched.
+    captures: Option<BTreeMap<String, String>>,
+    classified: &'text str,
+}
+
+impl<'a> Classifier<'a> {
+    fn read<'text>(&self, text: &'text Text) -> Reading<'a, 'text> {
+        let (belief, view, captures) = match (self.rules.find(text.as_str()), self.model) {
+            (Some((intent, captures)), _) => (Belief::certain(intent), text.view(), Some(captures)),
+            (None, Some(model)) => {
+                let (belief, view) = excerpt::most_telling(text, |view| model.believe(view));
+                (belief, view, None)
+            }
+            (None, None) => (Belief::certain(OTHER), text.view(), None),
+        };
+        Reading { belief, language: view.language(), captures, classified: view.as_str() }
+    }
+
+    /// The intent of the conversation as of the first of `earlier`, going back only while a message needs it.
+    fn context(&self, earlier: &mut dyn Iterator<Item = Turn<'_>>) -> Belief<'a> {
+        let Some(turn) = earlier.next() else { return Belief::default() };
+        let text = self.rewriter.rewrite(&turn.text);
+        let Reading { belief, captures, .. } = self.read(&text);
+        let follow_up = Message::parse(&text).follow_up();
+        if captures.is_none() && leans_on_context(&belief, follow_up) {
+            belief.in_context(&self.context(earlier), follow_up)
+        } else {
+            belief
+        }
+    }
+}

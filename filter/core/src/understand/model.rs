@@ -1,0 +1,117 @@
+//! The funnel's second tier: a model small enough to run on every request.
+
+pub mod features;
+mod layer;
+pub mod matrix;
+pub mod postings;
+
+use signalbox_protocol::understand::parts::{ByScript, Calibration, IntentEntry, LoadError, ModelPart, Part};
+use signalbox_protocol::understand::{Language, OTHER, Understanding};
+
+use self::layer::Layer;
+use self::matrix::Matrix;
+use self::postings::Postings;
+use super::belief::{Belief, Candidate, shortlist};
+use super::table::{Key, Table};
+use super::text::View;
+
+/// Word vectors distilled from the encoder, n-gram weights, and a linear layer that tract runs.
+#[derive(Debug)]
+pub struct Model {
+    intents: Vec<IntentEntry>,
+    by_name: Table,
+    pieces: Table,
+    vectors: Matrix,
+    head: Option<Layer>,
+    centroids: Matrix,
+    postings: Postings,
+    calibration: ByScript<Calibration>,
+}
+
+/// All that the model makes of a text, before calibration.
+#[derive(Debug)]
+pub struct Evidence {
+    /// One for each intent.
+    pub logits: Vec<f32>,
+    /// The likeliest intents, measured by logit, nearness to their examples and the share of n-grams that are known.
+    pub candidates: Vec<Candidate>,
+}
+
+impl Model {
+    /// Loads the bundle's part.
+    pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
+        Self::new(ModelPart::decode(bytes)?)
+    }
+
+    /// Checks a decoded part and readies it to run.
+    pub fn new(part: ModelPart) -> Result<Self, LoadError> {
+        let (vectors, head, centroids) =
+            (Matrix::new(part.vectors)?, Matrix::new(part.head)?, Matrix::new(part.centroids)?);
+        let has_head = vectors.width() > 0 && !part.intents.is_empty();
+        if has_head
+            && [&head, &centroids].iter().any(|it| (it.rows(), it.width()) != (part.intents.len(), vectors.width()))
+        {
+            return Err(LoadError::Damaged("its matrices differ in shape".to_owned()));
+        }
+        let head = has_head.then(|| Layer::new(&head)).transpose().map_err(|it| LoadError::Damaged(it.to_string()))?;
+        Ok(Self {
+            by_name: Table::new(part.intents.iter().enumerate().map(|(at, it)| (Key::of(&it.name), at as u32))),
+            intents: part.intents,
+            pieces: Table(part.pieces),
+            vectors,
+            head,
+            centroids,
+            postings: Postings { grams: Table(part.grams), records: part.postings, scale: part.posting_scale },
+            calibration: part.calibration,
+        })
+    }
+
+    /// Runs the model.
+    pub fn weigh(&self, text: View<'_>) -> Evidence {
+        let pooled = self.head.as_ref().map(|head| (head, self.pool(text)));
+        let logits = pooled.as_ref().and_then(|(head, pooled)| head.run(pooled).ok());
+        let mut logits = logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
+        let known = self.postings.add(text, &mut logits);
+        let candidate = |intent: usize| {
+            let nearness = pooled.as_ref().map_or(0.0, |(_, pooled)| self.centroids.dot(intent, pooled));
+            Some(Candidate { intent, measures: [*logits.get(intent)?, nearness, known] })
+        };
+        let candidates = shortlist(&logits).filter_map(candidate).collect();
+        Evidence { logits, candidates }
+    }
+
+    /// The direction of the sum of the text's word vectors.
+    fn pool(&self, text: View<'_>) -> Vec<f32> {
+        let mut pooled = vec![0.0; self.vectors.width()];
+        features::pieces(&self.pieces, text, |row, weight| self.vectors.add_row(row as usize, weight, &mut pooled));
+        matrix::normalise(&mut pooled);
+        pooled
+    }
+
+    /// The calibrated probabilities of a text's intents.
+    pub fn believe(&self, text: View<'_>) -> Belief<'_> {
+        if text.words().next().is_none() {
+            return Belief::certain(OTHER);
+        }
+        let calibration = self.calibration.get(text.language() == Language::Zh);
+        Belief::calibrated(&self.weigh(text).candidates, calibration, |intent| self.name(intent))
+    }
+
+    /// The name of the intent at a position.
+    pub fn name(&self, intent: usize) -> &str {
+        self.intents.get(intent).map_or(OTHER, |entry| &entry.name)
+    }
+
+    /// The intent of this name.
+    pub fn intent(&self, name: &str) -> Option<&IntentEntry> {
+        self.intents.get(self.by_name.get(Key::of(name))? as usize)
+    }
+
+    /// Whether a later tier should be asked. The threshold is that of the likeliest intent, even if `other` won.
+    pub(super) fn is_unsure(&self, understanding: &Understanding) -> bool {
+        let likeliest = understanding.scores.iter().find(|score| score.intent != OTHER);
+        likeliest.and_then(|score| self.intent(&score.intent)).is_some_and(|intent| {
+            understanding.confidence < *intent.escalate.get(understanding.language == Language::Zh)
+        })
+    }
+}
