@@ -1,0 +1,27 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A secret, named by the environment variable that holds it. Config files never hold the value.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "`{env: NAME}`, since secrets are not written in config files")]
+pub struct Secret {
+    /// The environment variable's name.
+    pub env: String,
+}
+
+/// A secret's variable is unset or empty.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the environment variable {0} is not set")]
+pub struct MissingSecret(pub String);
+
+impl Secret {
+    /// The secret's value.
+    pub fn reveal(&self) -> Result<String, MissingSecret> {
+        let value = std::env::var(&self.env).unwrap_or_default();
+        // Kubernetes Secrets made from a file usually end in a newline.
+        match value.trim() {
+            "" => Err(MissingSecret(self.env.clone())),
+            value => Ok(value.to_owned()),
+        }
+    }
+}

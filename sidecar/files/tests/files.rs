@@ -1,0 +1,63 @@
+//! Files as people save them.
+
+use serde::Deserialize;
+use signalbox_files::{FileError, ModelSource, Row, YamlFile, read_rows};
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Example {
+    text: String,
+    label: String,
+}
+
+fn rows(name: &str, content: impl AsRef<[u8]>, required: &[&str]) -> Result<Vec<Row<Example>>, FileError> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    read_rows(&folder.path().join(name), required)
+}
+
+#[test]
+fn saved_forms_of_a_table_read_alike() {
+    for (name, content) in [
+        ("a.csv", "text,label\n\"你好, there\",greet\n"),
+        ("a.CSV", "\u{feff}Text;LABEL\r\n你好, there;greet\r\n;\r\n"),
+        ("a.tsv", "Our examples\n\nlabel\ttext\n\ngreet\t你好, there"),
+        ("a.jsonl", "\u{feff}\r\n{\"Text\": \"你好, there\", \"label\": \"greet\"}\r\n\r\n"),
+    ] {
+        for required in [&["text", "label"][..], &[]] {
+            let values: Vec<_> = rows(name, content, required).unwrap().into_iter().map(|row| row.value).collect();
+            assert_eq!(values, [Example { text: "你好, there".into(), label: "greet".into() }], "{content:?}");
+        }
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_by_line() {
+    let error = rows("a.csv", "text,label\nok,a\n\none, two,b\n", &["text"]).unwrap_err();
+    assert_eq!((error.line, error.cause.as_str()), (Some(4), "3 cells under 2 columns; quote cells that hold ','"));
+    let error = rows("a.jsonl", "\n{\"text\": \"x\"}", &[]).unwrap_err();
+    assert_eq!((error.line, error.cause.as_str()), (Some(2), "missing field `label`"));
+    assert!(rows("a.csv", b"text,label\n\xc4\xe3,a", &[]).unwrap_err().cause.contains("UTF-8"));
+}
+
+#[test]
+fn a_mistyped_key_names_the_line_and_the_nearest_key() {
+    let error = YamlFile::new("x.yaml", "text: a\nlable: b\n").parse::<Example>().unwrap_err();
+    assert_eq!(error.to_string(), "x.yaml:2: unknown key `lable`; the nearest valid name is `label`");
+}
+
+#[test]
+fn a_pointer_finds_its_line_or_the_enclosing_one() {
+    let file = YamlFile::new("x.yaml", "a: 1\nroutes:\n  - {b: null}\n  - c: 2.5\n    d: [x]\n");
+    assert_eq!(file.error_at("routes/1/d", "").line, Some(5));
+    assert_eq!(file.error_at("routes/0/missing", "").line, Some(3));
+}
+
+#[test]
+fn a_model_name_cannot_climb_out_of_the_cache() {
+    let empty = tempfile::tempdir().unwrap();
+    assert!(matches!(ModelSource::locate("owner/name@v1", empty.path()), Ok(ModelSource::Hub { .. })));
+    for name in ["../absent", "owner/name@..", "owner/a/b", "name"] {
+        assert!(ModelSource::locate(name, empty.path()).is_err(), "{name}");
+    }
+}
