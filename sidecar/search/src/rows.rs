@@ -1,0 +1,64 @@
+/// A set of an index's rows, laid out as FAISS reads a bitmap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RowSet {
+    bits: Vec<u8>,
+    len: usize,
+}
+
+impl RowSet {
+    /// The set of `members` among `rows` rows.
+    pub fn of(rows: usize, members: impl IntoIterator<Item = u32>) -> Self {
+        let mut bits = vec![0; rows.div_ceil(8)];
+        for row in members {
+            bits[row as usize / 8] |= 1 << (row % 8);
+        }
+        Self::from_bits(bits)
+    }
+
+    fn from_bits(bits: Vec<u8>) -> Self {
+        Self { len: bits.iter().map(|byte| byte.count_ones() as usize).sum(), bits }
+    }
+
+    /// The rows that are in both sets.
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self::from_bits(self.bits.iter().zip(&other.bits).map(|(a, b)| a & b).collect())
+    }
+
+    /// Whether `row` is a member.
+    #[inline]
+    pub fn contains(&self, row: u32) -> bool {
+        self.bits.get(row as usize / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
+    }
+
+    /// The number of members.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there is no member.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The members, in order.
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        let occupied = (0u32..).zip(&self.bits).filter(|(_, byte)| **byte != 0);
+        occupied.flat_map(|(at, byte)| (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| at * 8 + bit))
+    }
+
+    /// The set's memory.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bits
+    }
+}
+
+/// The `k` rows with the highest scores, best first. Ties go to the earlier row, so that results are repeatable.
+pub(crate) fn best(mut scored: Vec<(u32, f32)>, k: usize) -> Vec<(u32, f32)> {
+    let order = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if scored.len() > k {
+        scored.select_nth_unstable_by(k, order);
+        scored.truncate(k);
+    }
+    scored.sort_unstable_by(order);
+    scored
+}

@@ -1,0 +1,142 @@
+use signalbox_search::{
+    DenseIndex, HybridIndex, HybridWriter, Probe, RowSet, Signals, SmallIndex, TermList, Vectors, Weight, dot,
+};
+
+use crate::default_embedder;
+
+fn handbook() -> SmallIndex<&'static str> {
+    let entries = [
+        ("refund", "Refunds reach your card within five working days."),
+        ("snapshot", "ORA-01555 means that a snapshot is too old."),
+        ("deadlock", "ORA-00060 means that a deadlock was detected."),
+        ("orders", "Call createOrder to place a purchase."),
+        ("limits", "限流插件使用漏桶算法限制单个客户端的请求速率"),
+        ("tracing", "链路追踪插件把每个请求的耗时上报给收集器"),
+    ];
+    SmallIndex::build(default_embedder(), entries.map(|(id, text)| (id, text.to_owned()))).unwrap()
+}
+
+#[test]
+fn meaning_identifiers_and_chinese_each_find_their_text() {
+    let index = handbook();
+    for (query, expected) in [
+        ("when do I get my money back", "refund"),
+        ("ora-01555", "snapshot"),
+        ("00060", "deadlock"),
+        ("create_order", "orders"),
+        ("漏桶算法", "limits"),
+        ("桶", "limits"),
+        (r#"snapshot: {0} -x "open"#, "snapshot"),
+    ] {
+        assert_eq!(*index.search(query, 1, |_| true).unwrap()[0].0, expected, "{query}");
+    }
+}
+
+#[test]
+fn only_allowed_ids_come_back() {
+    let index = handbook();
+    let hits = index.search("ORA-01555", 3, |id| *id == "refund").unwrap();
+    assert_eq!(hits.iter().map(|(id, _)| **id).collect::<Vec<_>>(), ["refund"]);
+    assert!(index.search("ORA-01555", 3, |_| false).unwrap().is_empty());
+}
+
+#[test]
+fn an_empty_index_and_an_empty_query_are_not_errors() {
+    assert!(SmallIndex::<u8>::build(default_embedder(), []).unwrap().search("a b", 3, |_| true).unwrap().is_empty());
+    assert!(handbook().search("", 3, |_| true).unwrap().iter().all(|(_, scored)| scored.score.is_finite()));
+}
+
+#[test]
+fn the_weight_follows_the_query() {
+    let plain = Signals { ambiguity: 0.5, known_terms: 1.0, understood: 1.0, ..Signals::default() };
+    let share = |signals| Weight::default().keyword_share(&signals).unwrap();
+    assert!(share(Signals { term_density: 1.0, ..plain }) > share(plain));
+    assert!(share(Signals { ambiguity: 1.0, ..plain }) < share(plain));
+    assert!(share(Signals { intent_entropy: 1.0, ..plain }) < share(plain));
+    assert_eq!(share(Signals { understood: 0.0, ..plain }), 1.0);
+    assert_eq!(share(Signals { known_terms: 0.0, ..plain }), 0.0);
+}
+
+/// Rows by keywords alone, best first, with their BM25.
+fn by_keywords(index: &HybridIndex, text: &str, k: usize, allowed: Option<&RowSet>) -> Vec<(u32, f32)> {
+    let probe = Probe { text, vector: &[1.0], k, allowed, intent_entropy: 0.0, understood: 1.0, baseline: 0.0 };
+    let ranked = index.candidates(&probe).unwrap().rank(&Weight::Fixed(1.0));
+    ranked.into_iter().take(k).map(|(row, scored)| (row, scored.bm25)).collect()
+}
+
+fn keyword_index(texts: &[String], groups: Vec<u32>, domain: &[&str]) -> HybridIndex {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = HybridWriter::create(folder.path(), 1).unwrap();
+    texts.iter().for_each(|text| writer.add(text, &[1.0]).unwrap());
+    writer.finish().unwrap();
+    HybridIndex::open(folder.path(), 1, groups, TermList::new(domain)).unwrap()
+}
+
+#[test]
+fn skipping_long_lists_loses_no_top_row() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let word = |random: &mut fastrand::Rng| format!("w{} ", 300f32.powf(random.f32()) as u32);
+    let texts: Vec<String> =
+        (0..12_000).map(|_| (0..random.usize(4..16)).map(|_| word(&mut random)).collect()).collect();
+    let index = keyword_index(&texts, Vec::new(), &[]);
+    let even = RowSet::of(texts.len(), (0..12_000).step_by(2));
+    for allowed in [None, Some(&even)].repeat(4) {
+        // The unknown word keeps the terms apart, so that no row gains from proximity.
+        let query =
+            ["w1 ".to_owned(), "w2 ".to_owned(), word(&mut random), format!("w{} ", random.u32(50..200))].join("x ");
+        assert_eq!(by_keywords(&index, &query, 10, allowed), by_keywords(&index, &query, 12_000, allowed)[..10]);
+    }
+}
+
+#[test]
+fn neighbouring_terms_beat_scattered_ones() {
+    let index = keyword_index(&["limit exceeded daily rate".into(), "daily rate limit exceeded".into()], vec![], &[]);
+    assert_eq!(by_keywords(&index, "rate limit", 1, None)[0].0, 1);
+}
+
+#[test]
+fn a_domain_term_outweighs_an_equally_rare_word() {
+    let texts = ["slow start".to_owned(), "canary start".to_owned()];
+    assert_eq!(by_keywords(&keyword_index(&texts, vec![], &[]), "slow canary", 1, None)[0].0, 0);
+    assert_eq!(by_keywords(&keyword_index(&texts, vec![], &["Canary"]), "slow canary", 1, None)[0].0, 1);
+}
+
+#[test]
+fn a_few_regulations_are_not_drowned_by_many_guides() {
+    let guides = (0..1200).map(|n| format!("{} guide n{n}", if n % 2 == 0 { "retention" } else { "other" }));
+    let regulations = (0..23).map(|n| format!("{} rule article n{n}", if n == 7 { "retention" } else { "other" }));
+    let texts: Vec<String> = guides.chain(regulations).collect();
+    let first_ten = |groups| by_keywords(&keyword_index(&texts, groups, &[]), "retention", 10, None);
+    assert!(first_ten(vec![]).iter().all(|&(row, _)| row < 1200));
+    assert_eq!(first_ten(vec![1200, 1223])[0].0, 1207);
+}
+
+#[test]
+fn the_approximate_index_keeps_its_recall_under_any_filter() {
+    const ROWS: usize = 31_000;
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut unit = || {
+        let vector: Vec<f32> = (0..16).map(|_| random.f32() - 0.5).collect();
+        let length = dot(&vector, &vector).sqrt();
+        vector.into_iter().map(move |value| value / length)
+    };
+    let values: Vec<f32> = (0..ROWS).flat_map(|_| unit()).collect();
+    let folder = tempfile::tempdir().unwrap();
+    let saved = folder.path().join("index");
+    DenseIndex::build(Vectors::new(16, &values)).unwrap().save(&saved).unwrap();
+    assert!(saved.exists());
+    let index = DenseIndex::open(Vectors::new(16, &values), &saved).unwrap();
+    for step in [1, 10, 1000] {
+        let allowed = RowSet::of(ROWS, (0..ROWS as u32).step_by(step));
+        let mut recalled = 0;
+        for _ in 0..20 {
+            let query: Vec<f32> = unit().collect();
+            let mut exact = index.vectors().cosines(&query, allowed.iter());
+            exact.select_nth_unstable_by(10, |a, b| b.1.total_cmp(&a.1));
+            let found = index.nearest(&query, 20, Some(&allowed)).unwrap();
+            assert!(found.len() == 20 && found.iter().all(|&(row, _)| allowed.contains(row)));
+            recalled += exact[..10].iter().filter(|(row, _)| found.iter().any(|(other, _)| other == row)).count();
+        }
+        assert!(recalled >= 190, "{recalled} of 200 with every {step}th row");
+    }
+}
