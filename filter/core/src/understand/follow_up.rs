@@ -102,17 +102,27 @@ impl<'a> Message<'a> {
         }
         let asked: Vec<Text> = turns(history).filter(|it| it.from_user).map(|it| rewriter.rewrite(&it.text)).collect();
         let asked: Vec<Message<'_>> = asked.iter().rev().map(Message::parse).collect();
-        let question = asked.iter().rfind(|message| message.follow_up() != FollowUp::Fragment);
-        if let Some(varied) = self.fragment().zip(question).and_then(|(it, question)| self.vary(it, question)) {
-            return Some(varied);
+        if let Some(fragment) = self.fragment().filter(|words| words.iter().any(|it| it.role == Role::Content)) {
+            let at = asked.iter().rposition(|message| message.follow_up() != FollowUp::Fragment)?;
+            let (question, before) = asked.get(..=at)?.split_last()?;
+            return match question.fill_in(before).map(Text::new) {
+                Some(question) => self.vary(fragment, &Message::parse(&question)),
+                None => self.vary(fragment, question),
+            };
         }
-        let answer;
+        self.fill_in(&asked).or_else(|| {
+            let answer = rewriter.rewrite(&turns(history).find(|turn| !turn.from_user)?.text);
+            self.fill_in(&[Message::parse(&answer)])
+        })
+    }
+
+    /// Names the subject that the `earlier` messages left in focus, if this one is a follow-up.
+    fn fill_in(&self, earlier: &[Message<'_>]) -> Option<String> {
+        if self.follow_up() == FollowUp::No {
+            return None;
+        }
         let mut subjects = Subjects::default();
-        asked.iter().for_each(|message| subjects.hear(message));
-        if subjects.is_empty() {
-            answer = rewriter.rewrite(&turns(history).find(|turn| !turn.from_user)?.text);
-            subjects.hear(&Message::parse(&answer));
-        }
+        earlier.iter().for_each(|message| subjects.hear(message));
         let pronoun = self.pronoun();
         let subject = subjects.meant(pronoun.and_then(|at| self.words.get(at)).map(|word| word.role), self)?;
         pronoun.and_then(|at| self.replace_pronoun(at, subject)).or_else(|| self.append(subject))
@@ -121,19 +131,13 @@ impl<'a> Message<'a> {
     /// Asks `question` again, with `fragment` in the place of its counterpart.
     fn vary(&self, fragment: &[Word<'_>], question: &Message<'_>) -> Option<String> {
         let (first, last) = fragment.first().zip(fragment.last())?;
-        if question.is_long
-            || question.follow_up() != FollowUp::No
-            || !fragment.iter().any(|it| it.role == Role::Content)
-        {
-            return None;
-        }
-        let variation = self.text.between(first.bytes.start..last.bytes.end);
+                let variation = self.text.between(first.bytes.start..last.bytes.end);
         let has_preposition = first.role == Role::Preposition;
         let counterparts = noun_phrases(&question.words).filter_map(|at| {
             let before = question.words.get(..at.start)?.iter().rfind(|word| word.role != Role::Article);
             let preposition = before.filter(|word| word.role == Role::Preposition);
             let phrase = question.words.get(at)?;
-            let both_are_names = last.is_name && phrase.iter().all(|word| word.is_name);
+            let both_are_names = fragment.iter().any(|word| word.is_name) && phrase.iter().all(|word| word.is_name);
             let shares_noun = last.text.is_ascii() && phrase.last()?.stem() == last.stem();
             let start = match preposition {
                 Some(it) if has_preposition && (both_are_names || it.is(&[first.text])) => it,
@@ -145,7 +149,7 @@ impl<'a> Message<'a> {
         });
         match counterparts.last() {
             Some(counterpart) => Some(question.splice(counterpart, &[variation])),
-            None if question.is_chinese() => Some(question.splice(0..0, &[variation, " "])),
+            None if question.is_long || question.is_chinese() => Some(question.splice(0..0, &[variation, " "])),
             None => Some(question.splice(question.end()?, &[if has_preposition { " " } else { ", " }, variation])),
         }
     }
@@ -156,6 +160,13 @@ impl<'a> Message<'a> {
         let precedes_noun = next.is_some_and(Word::is_noun);
         if pronoun.role == Role::Pointer && precedes_noun && !self.is_chinese() {
             return None;
+        }
+        if let [mark, verb, ..] = after
+            && mark.text == "'"
+            && verb.is(&["s", "re"])
+        {
+            let verb_in_full = if verb.is(&["s"]) { " is" } else { " are" };
+            return Some(self.splice(pronoun.bytes.start..verb.bytes.end, &[subject, verb_in_full]));
         }
         let is_possessive = pronoun.is(&["its", "their", "his"]) || (pronoun.is(&["her"]) && precedes_noun);
         let ending = match (is_possessive, subject.ends_with('s')) {

@@ -1,10 +1,13 @@
 //! Works out what a conversation is about.
 
+use std::ops::Range;
+
+use signalbox_protocol::understand::FollowUp;
+
 use super::Message;
 use super::lexicon::Role;
 use super::words::{Word, noun_phrases};
 use crate::understand::table::Key;
-use signalbox_protocol::understand::FollowUp;
 
 /// What is left of a subject's salience when a message brings up another.
 const FADING: f32 = 0.4;
@@ -22,6 +25,8 @@ struct Subject<'a> {
     phrase: &'a str,
     stems: Vec<Key>,
     is_name: bool,
+    /// Whether it is like "the album", which is likely to be a part of the subject in focus rather than a new one.
+    is_part: bool,
     salience: f32,
     is_opening: bool,
 }
@@ -33,8 +38,10 @@ impl Subject<'_> {
         match pronoun {
             Some(Role::Person) if self.is_name => self.salience + 2.0 * opening + 1.0,
             Some(Role::Things) if self.phrase.ends_with('s') => self.salience + opening + 0.2,
+Some(Role::Things) if !self.is_name => self.salience / 2.0 + opening,
             Some(_) => self.salience + opening,
-            None => self.salience + 1.5 * opening,
+            None if self.is_part => self.salience / 2.0 + opening,
+None => self.salience + 1.25 * opening,
         }
     }
 }
@@ -76,26 +83,34 @@ impl<'a> Subjects<'a> {
         unnamed.max_by(|a, b| a.fit(pronoun).total_cmp(&b.fit(pronoun))).map(|subject| subject.phrase)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
+    
 }
 
 impl<'a> Subject<'a> {
     /// The phrase at these words, with a salience that ranks it within its message.
-    fn at(message: &Message<'a>, at: std::ops::Range<usize>) -> Option<Self> {
-        let before = at.start.checked_sub(1).and_then(|before| message.words.get(before));
+    fn at(message: &Message<'a>, at: Range<usize>) -> Option<Self> {
+        let mut before = message.words.get(..at.start)?.iter().rev().peekable();
+        let article = before.next_if(|word| word.role == Role::Article);
         let words = message.words.get(at)?;
-        let article = before.filter(|word| word.role == Role::Article);
         let phrase = message.text.between(article.or(words.first())?.bytes.start..words.last()?.bytes.end);
         let is_name = words.iter().any(|word| word.is_name);
-        let weight: f32 = words.iter().take(3).map(|word| if word.text.is_ascii() { 0.5 } else { 0.4 }).sum();
-        let salience = match before {
-            Some(word) if word.is(&["in", "on", "at", "to", "from", "for", "with"]) => weight - 1.0,
-            Some(word) if word.is(&["of", "about"]) || word.role == Role::Article => weight + 0.5,
-            _ => weight,
-        } + if is_name { 1.0 } else { 0.0 };
-        let stems = words.iter().map(Word::stem).collect();
-        (phrase.len() <= LONGEST).then_some(Self { phrase, stems, is_name, salience, is_opening: false })
+        let weight = |word: &Word<'_>| match word.text {
+            text if text.ends_with("ing") || !text.contains(char::is_alphabetic) => 0.1,
+            _ => 0.5,
+        };
+        let place = match before.next() {
+            Some(word) if word.is(&["in", "on", "at", "to", "from", "for", "with"]) => -1.2,
+            Some(word) if word.is(&["of", "about"]) => 0.5,
+            _ => 0.0,
+        };
+        let form = f32::from(is_name) + f32::from(article.is_some()) / 2.0;
+        (phrase.len() <= LONGEST).then(|| Self {
+            phrase,
+            stems: words.iter().map(Word::stem).collect(),
+            is_name,
+            is_part: !is_name && words.len() == 1 && article.is_some_and(|word| word.is(&["the"])),
+            salience: words.iter().take(3).map(weight).sum::<f32>() + place + form,
+            is_opening: false,
+        })
     }
 }
