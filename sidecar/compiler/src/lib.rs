@@ -1,1 +1,3 @@
 //! Turns signalbox.yaml into a checked config and a policy bundle.
+
+pub mod understand;

@@ -5,6 +5,7 @@
 //! memory, with the caller's own ids.
 
 mod analysis;
+mod classifier;
 mod dense;
 mod embedder;
 mod error;
@@ -18,6 +19,7 @@ mod rows;
 mod small;
 
 pub use analysis::{TermList, terms};
+pub use classifier::Classifier;
 pub use dense::{DenseIndex, Vectors, dot};
 pub use embedder::{
     DEFAULT_MODEL, Embedder, EmbedderConfig, EmbedderSettings, MULTILINGUAL_MODEL, Pooling, in_parallel,

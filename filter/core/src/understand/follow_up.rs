@@ -131,7 +131,7 @@ impl<'a> Message<'a> {
     /// Asks `question` again, with `fragment` in the place of its counterpart.
     fn vary(&self, fragment: &[Word<'_>], question: &Message<'_>) -> Option<String> {
         let (first, last) = fragment.first().zip(fragment.last())?;
-                let variation = self.text.between(first.bytes.start..last.bytes.end);
+        let variation = self.text.between(first.bytes.start..last.bytes.end);
         let has_preposition = first.role == Role::Preposition;
         let counterparts = noun_phrases(&question.words).filter_map(|at| {
             let before = question.words.get(..at.start)?.iter().rfind(|word| word.role != Role::Article);

@@ -43,7 +43,8 @@ fn the_glossary_replaces_the_longest_whole_phrase_once() {
 
 #[test]
 fn the_glossary_works_within_chinese() {
-    let rewriter = rewriter(&[("支付接口", "payment-service"), ("大会", "年会"), ("人大会", "人大会"), ("k8s", "集群")], &[]);
+    let rewriter =
+        rewriter(&[("支付接口", "payment-service"), ("大会", "年会"), ("人大会", "人大会"), ("k8s", "集群")], &[]);
     assert_eq!(rewriter.rewrite("ｋ８ｓ上支付接口v2和人大会").as_str(), "集群上payment-service v2和人大会");
 }
 

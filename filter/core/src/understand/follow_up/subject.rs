@@ -38,10 +38,10 @@ impl Subject<'_> {
         match pronoun {
             Some(Role::Person) if self.is_name => self.salience + 2.0 * opening + 1.0,
             Some(Role::Things) if self.phrase.ends_with('s') => self.salience + opening + 0.2,
-Some(Role::Things) if !self.is_name => self.salience / 2.0 + opening,
+            Some(Role::Things) if !self.is_name => self.salience / 2.0 + opening,
             Some(_) => self.salience + opening,
             None if self.is_part => self.salience / 2.0 + opening,
-None => self.salience + 1.25 * opening,
+            None => self.salience + 1.25 * opening,
         }
     }
 }
@@ -82,8 +82,6 @@ impl<'a> Subjects<'a> {
         let unnamed = self.0.iter().filter(|subject| !subject.stems.iter().all(|stem| named.contains(stem)));
         unnamed.max_by(|a, b| a.fit(pronoun).total_cmp(&b.fit(pronoun))).map(|subject| subject.phrase)
     }
-
-    
 }
 
 impl<'a> Subject<'a> {

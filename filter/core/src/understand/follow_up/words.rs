@@ -68,7 +68,8 @@ pub fn tag(text: View<'_>) -> Vec<Word<'_>> {
 /// "How much does a wolfhound weigh?" must have a verb after its "does", and with no other it is the last noun.
 fn mark_main_verb(words: &mut [Word<'_>]) {
     let Some(auxiliary) = words.iter().position(|word| word.is(&["do", "does", "did"])) else { return };
-    let clause = words.iter_mut().skip(auxiliary).skip(1).take_while(|it| !matches!(it.role, Role::Joint | Role::Preposition));
+    let clause =
+        words.iter_mut().skip(auxiliary).skip(1).take_while(|it| !matches!(it.role, Role::Joint | Role::Preposition));
     let clause: Vec<_> = clause.collect();
     let has_verb = clause.iter().any(|word| word.role == Role::Verb || word.is(&["do", "have", "not", "t"]));
     let last_noun = clause.into_iter().filter(|word| word.is_noun()).skip(1).last();

@@ -1,0 +1,229 @@
+//! Fits the filter's model and the sidecar's tier to the examples.
+//!
+//! Everything is fitted several times with a part of the examples held out, and once with all of them. Calibration,
+//! thresholds, warnings and whether the sidecar is worth asking all come from the held-out predictions.
+
+mod augment;
+mod calibrate;
+mod distil;
+mod encoder_head;
+mod linear;
+mod logistic;
+mod minimise;
+mod small;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use signalbox_core::understand::Model;
+use signalbox_core::understand::belief::{Belief, Candidate};
+use signalbox_core::understand::table::Key;
+use signalbox_core::understand::text::{Text, normalise};
+use signalbox_protocol::understand::parts::{ByScript, ModelPart};
+use signalbox_protocol::understand::{Language, OTHER};
+use signalbox_search::Embedder;
+
+pub use self::calibrate::HeldOut;
+use self::calibrate::Trial;
+use self::distil::Teacher;
+pub use self::encoder_head::EncoderHead;
+use super::Result;
+use super::cache::Cache;
+use super::examples::{Example, warning};
+use super::refiner::OwnClassifier;
+
+/// Everyday messages, model-written, that stand in for the out-of-scope traffic of which users give no examples.
+const BACKGROUND: &str = include_str!("fit/background.txt");
+/// An intent with fewer examples is too thin.
+const FEWEST_EXAMPLES: usize = 5;
+/// Two intents are too alike when this share of their held-out examples is taken for the other's.
+const TOO_ALIKE: f32 = 0.25;
+/// Past this many examples, three folds measure as well as five.
+const MANY_EXAMPLES: usize = 3_000;
+
+/// The encoder is given a text only if it reads this share of it.
+pub const READABLE: f32 = 0.5;
+
+pub fn knob(name: &str, default: f32) -> f32 {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
+}
+
+/// All that fitting yields.
+#[derive(Serialize, Deserialize)]
+pub struct Fitted {
+    pub model: ModelPart,
+    pub encoder_head: Option<EncoderHead>,
+    pub held_out: ByScript<HeldOut>,
+    pub warnings: Vec<String>,
+}
+
+/// A text that takes part in fitting.
+struct Sample {
+    text: Text,
+    /// The intent's position, or none for a background text.
+    intent: Option<usize>,
+    /// The fold in which it is held out. Background texts are held out of all, and intents' names of none.
+    fold: Option<usize>,
+    chinese: bool,
+}
+
+/// The samples that one fit learns from, as positions among all samples, each with its intent.
+type Training = [(usize, usize)];
+
+pub fn fit(
+    mut examples: Vec<Example>,
+    encoder: Option<(&Arc<Embedder>, &std::path::Path)>,
+    classifier: Option<&OwnClassifier>,
+    cache: &Cache,
+) -> Result<Fitted> {
+    // Replicas must agree whatever the order of their files' rows.
+    examples.sort_by_cached_key(|it| (it.intent.clone(), Key::of(&it.text), it.text.clone()));
+    examples.dedup_by(|a, b| a.intent == b.intent && Key::of(&a.text) == Key::of(&b.text));
+    let inputs =
+        (&examples, encoder.map(|it| it.0.fingerprint()), classifier.map(OwnClassifier::identity), knob("SALT", 0.0));
+    cache.get_or(&inputs, || {
+        let names: BTreeSet<&str> = examples.iter().map(|example| example.intent.as_str()).collect();
+        let names: Vec<&str> = names.into_iter().collect();
+        tracing::info!("intents: fitting {} intents to {} examples", names.len(), examples.len());
+        let folds = if examples.len() > MANY_EXAMPLES { 3 } else { 5 };
+        let samples = samples(&examples, &names, folds);
+        let teacher =
+            encoder.map(|(encoder, tokenizer)| Teacher::new(encoder, tokenizer, &samples, cache)).transpose()?;
+        let fitter = Fitter { names, samples, teacher, classifier };
+        fitter.run(folds, cache)
+    })
+}
+
+fn samples(examples: &[Example], names: &[&str], folds: usize) -> Vec<Sample> {
+    let sample = |text: &str, intent, fold| {
+        let text = Text::new(normalise(text));
+        Sample { chinese: text.view().language() == Language::Zh, text, intent, fold }
+    };
+    let labelled = examples.iter().enumerate().map(|(at, example)| {
+        sample(&example.text, names.binary_search(&example.intent.as_str()).ok(), Some(at % folds))
+    });
+    // A name such as `card_arrival` is one more example, and often the plainest.
+    let named = names.iter().enumerate().filter(|(_, name)| **name != OTHER && name.contains(char::is_alphabetic));
+    let named = named.map(|(intent, name)| sample(&name.replace(['_', '-', '.'], " "), Some(intent), None));
+    labelled.chain(named).chain(BACKGROUND.lines().map(|text| sample(text, None, None))).collect()
+}
+
+struct Fitter<'a> {
+    names: Vec<&'a str>,
+    samples: Vec<Sample>,
+    teacher: Option<Teacher>,
+    classifier: Option<&'a OwnClassifier>,
+}
+
+impl Fitter<'_> {
+    fn run(&self, folds: usize, cache: &Cache) -> Result<Fitted> {
+        let (whole, trials) = rayon::join(
+            || self.fit_without(None),
+            || (0..folds).into_par_iter().map(|fold| self.try_fold(fold, folds)).collect::<Result<Vec<_>>>(),
+        );
+        let ((mut model, mut encoder_head), trials) = (whole, trials?.into_iter().flatten().collect::<Vec<_>>());
+        model.calibration = calibrate::fit(&trials, |trial| Some(&trial.filter), calibrate::FILTER_PRIOR);
+        if let Some(head) = &mut encoder_head {
+            head.calibration = calibrate::fit(&trials, |trial| trial.encoder.as_deref(), calibrate::ENCODER_PRIOR);
+        }
+
+        let believe =
+            |candidates: &[Candidate], calibration| Belief::calibrated(candidates, calibration, |it| self.names[it]);
+        let labelled: Vec<&Trial> = trials.iter().filter(|trial| trial.intent.is_some()).collect();
+        let first: Vec<Belief<'_>> =
+            labelled.iter().map(|it| believe(&it.filter, model.calibration.get(it.chinese))).collect();
+        let second: Vec<Option<Belief<'_>>> = match self.classifier {
+            Some(classifier) => {
+                let texts: Vec<&str> = labelled.iter().map(|trial| self.samples[trial.sample].text.as_str()).collect();
+                let logits = classifier.logits(&texts, "examples for the classifier", cache)?;
+                first
+                    .iter()
+                    .zip(logits.rows())
+                    .map(|(first, logits)| Some(classifier.revise(first, logits.to_vec())))
+                    .collect()
+            }
+            None => labelled
+                .iter()
+                .map(|it| Some(believe(it.encoder.as_ref()?, encoder_head.as_ref()?.calibration.get(it.chinese))))
+                .collect(),
+        };
+        let held_out = calibrate::by_script(&trials, |chinese| {
+            let verdicts = labelled.iter().zip(first.iter().zip(&second)).filter(|(trial, _)| trial.chinese == chinese);
+            HeldOut::new(
+                verdicts
+                    .filter_map(|(trial, (first, second))| Some((self.names[trial.intent?], first, second.as_ref()))),
+            )
+        });
+        let mut held_out = held_out;
+        if self.classifier.is_none() && self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese) {
+            held_out.chinese.sidecar_helps = false;
+        }
+        let warnings = self.warnings(&labelled);
+        Ok(Fitted { model, encoder_head, held_out, warnings })
+    }
+
+    fn fit_without(&self, fold: Option<usize>) -> (ModelPart, Option<EncoderHead>) {
+        let kept = self.samples.iter().enumerate().filter(|(_, sample)| fold.is_none() || sample.fold != fold);
+        let training: Vec<(usize, usize)> = kept.filter_map(|(at, sample)| Some((at, sample.intent?))).collect();
+        let teacher = self.teacher.as_ref();
+        let head =
+            teacher.filter(|_| self.classifier.is_none()).map(|it| EncoderHead::fit(it, &training, self.names.len()));
+        (small::fit(&self.names, &self.samples, &training, teacher), head)
+    }
+
+    /// Predicts the samples that a fold holds out, with the very code that will serve requests.
+    fn try_fold(&self, fold: usize, folds: usize) -> Result<Vec<Trial>> {
+        let (part, head) = self.fit_without(Some(fold));
+        let model = Model::new(part)?;
+        let held_out = self.samples.iter().enumerate().filter(|(_, it)| it.intent.is_none() || it.fold == Some(fold));
+        let trials = held_out.map(|(at, sample)| {
+            let evidence = model.weigh(sample.text.view());
+            let vector = self.teacher.as_ref().and_then(|teacher| teacher.vector(at));
+            Trial {
+                sample: at,
+                intent: sample.intent,
+                chinese: sample.chinese,
+                other: self.names.binary_search(&OTHER).ok(),
+                encoder: head.as_ref().zip(vector).map(|(head, vector)| head.weigh(vector, &evidence.logits)),
+                filter: evidence.candidates,
+            }
+        });
+        let trials = trials.collect();
+        tracing::info!("intents: checked held-out part {} of {folds}", fold + 1);
+        Ok(trials)
+    }
+
+    fn warnings(&self, trials: &[&Trial]) -> Vec<String> {
+        let mut counts = vec![0; self.names.len()];
+        let mut confusions: BTreeMap<(usize, usize), usize> = BTreeMap::new();
+        for (truth, guess) in
+            trials.iter().filter_map(|it| Some((it.intent?, it.encoder.as_ref().unwrap_or(&it.filter).first()?.intent)))
+        {
+            counts[truth] += 1;
+            if truth != guess {
+                *confusions.entry((truth.min(guess), truth.max(guess))).or_default() += 1;
+            }
+        }
+        let thin = self.names.iter().zip(&counts).filter(|&(name, &count)| *name != OTHER && count < FEWEST_EXAMPLES);
+        let thin = thin.map(|(name, count)| format!("`{name}` ({count})"));
+        let alike = confusions.into_iter().filter_map(|((a, b), confused)| {
+            let total = counts[a] + counts[b];
+            (confused >= 3 && confused as f32 >= TOO_ALIKE * total as f32)
+                .then(|| format!("`{}` and `{}` ({confused} of {total} confused)", self.names[a], self.names[b]))
+        });
+        let is_unread =
+            self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese) && trials.iter().any(|it| it.chinese);
+        let unread = is_unread.then(|| {
+            "the encoder does not read Chinese, which is classified by its characters alone; \
+             a multilingual `intents.encoder` needs fewer examples"
+                .to_owned()
+        });
+        let thin = warning(&format!("these intents have fewer than {FEWEST_EXAMPLES} examples"), thin);
+        [thin, warning("these intents are too alike; merge them, or add examples that differ", alike), unread]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}
