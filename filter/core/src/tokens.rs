@@ -1,0 +1,213 @@
+//! Counts what a model will count.
+
+mod cache;
+mod text;
+
+use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
+use tokenizers::Tokenizer;
+
+use self::cache::Cache;
+use crate::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
+
+/// The estimate for one image, audio clip or file, unless an upstream sets its own.
+pub const DEFAULT_MEDIA_TOKENS: usize = 1_000;
+
+/// Why a tokenizer cannot be loaded.
+#[derive(Debug, thiserror::Error)]
+#[error("the tokenizer cannot be loaded: {0}")]
+pub struct TokenizerError(String);
+
+/// A number of tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+pub struct Count {
+    /// The number. Any estimated share of it includes a 10% margin.
+    pub tokens: usize,
+    /// Whether no share of it is estimated.
+    pub exact: bool,
+}
+
+impl Count {
+    fn new(tokens: usize, exact: bool) -> Self {
+        Self { tokens: if exact { tokens } else { tokens.saturating_add(tokens.div_ceil(10)) }, exact }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { tokens: self.tokens.saturating_add(other.tokens), exact: self.exact && other.exact }
+    }
+}
+
+/// One model's tokenizer and chat template, and the counts of messages that it has seen.
+pub struct Counter {
+    tokenizer: Option<Tokenizer>,
+    template: Template,
+    never_expands: bool,
+    cache: Cache,
+}
+
+impl Counter {
+    /// Loads a bundle's tokenizer part.
+    pub fn load(part: &[u8]) -> Result<Self, TokenizerError> {
+        Self::new(postcard::from_bytes(part).map_err(|error| TokenizerError(error.to_string()))?)
+    }
+
+    /// A counter for `vocabulary`.
+    pub fn new(Vocabulary { template, never_expands, tokenizer }: Vocabulary<'_>) -> Result<Self, TokenizerError> {
+        let tokenizer = tokenizers::from_json(tokenizer).map_err(|error| TokenizerError(error.to_string()))?;
+        Ok(Self { tokenizer: Some(tokenizer), template, never_expands, cache: Cache::new() })
+    }
+
+    /// A counter for a model whose tokenizer is not known.
+    pub fn estimator() -> Self {
+        Self { tokenizer: None, template: Template::unknown(), never_expands: true, cache: Cache::new() }
+    }
+
+    /// What the chat template adds.
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    /// Counts with another chat template from now on.
+    pub fn set_template(&mut self, template: Template) {
+        (self.template, self.cache) = (template, Cache::new());
+    }
+
+    /// The tokens of plain text, with no framing and no margin.
+    pub fn text(&self, text: &str) -> usize {
+        text::count(self.tokenizer.as_ref(), text)
+    }
+
+    /// All that the model will read of `conversation`.
+    pub fn conversation(&self, conversation: &Conversation<'_>, media_tokens: usize) -> Count {
+        let meter = Meter { counter: self, conversation, media_tokens };
+        let messages = conversation.messages.iter().map(|message| meter.message(message, Results::Whole));
+        messages.fold(meter.surroundings(None), Count::plus)
+    }
+
+    fn frame(&self, role: Role) -> &Frame {
+        match role {
+            Role::System => &self.template.system,
+            Role::User => &self.template.user,
+            Role::Assistant | Role::Tool => &self.template.assistant,
+        }
+    }
+
+    /// The tokens of one message whose content is `text`.
+    fn framed(&self, role: Role, text: &str) -> usize {
+        let frame = self.frame(role);
+        let text = if self.template.trims { text.trim() } else { text };
+        self.text(&[&frame.before, text, &frame.after].concat()).saturating_add(frame.tokens as usize)
+    }
+}
+
+/// A [`Counter`] applied to the parts of one conversation.
+#[derive(Clone, Copy)]
+pub(crate) struct Meter<'c, 'a> {
+    pub counter: &'c Counter,
+    pub conversation: &'c Conversation<'a>,
+    pub media_tokens: usize,
+}
+
+/// Keeps the cached counts of one JSON text apart when it is counted in different ways.
+#[derive(Clone, Copy)]
+enum Reading {
+    Message,
+    ShortenedMessage,
+    Instructions,
+    Schema,
+    Addition,
+}
+
+impl<'a> Meter<'_, 'a> {
+    pub fn message(&self, message: &Message<'a>, results: Results) -> Count {
+        let reading = match results {
+            Results::Shortened if self.conversation.has_long_result(message) => Reading::ShortenedMessage,
+            _ => Reading::Message,
+        };
+        self.read(message, reading)
+    }
+
+    fn read(&self, message: &Message<'a>, reading: Reading) -> Count {
+        let tokens = self.counter.cache.get_or_count(message.node.raw(), reading as u64, || {
+            let results =
+                if matches!(reading, Reading::ShortenedMessage) { Results::Shortened } else { Results::Whole };
+            let mut text = String::with_capacity(message.node.span().len());
+            self.conversation.write_text(message, results, &mut text);
+            self.counter.framed(message.role, &text)
+        });
+        let pieces = self.conversation.pieces(message);
+        // Each server has its own way of showing calls and results to the model.
+        let is_plain = pieces.iter().all(|piece| matches!(piece, Piece::Text(_) | Piece::Media));
+        let media = pieces.iter().filter(|piece| matches!(piece, Piece::Media));
+        let text = Count::new(tokens, self.counter.template.exact && is_plain);
+        media.fold(text, |sum, _| sum.plus(Count::new(self.media_tokens, false)))
+    }
+
+    /// Everything outside the list of messages, with `addition` as one more system message.
+    pub fn surroundings(&self, addition: Option<&str>) -> Count {
+        let (counter, conversation) = (self.counter, self.conversation);
+        let instructions =
+            conversation.instructions.as_ref().filter(|message| !conversation.pieces(message).is_empty());
+        let opens_with_system = addition.is_some()
+            || instructions.is_some()
+            || conversation.messages.first().is_some_and(|first| first.role == Role::System);
+        let template = &counter.template;
+        let opening = if opens_with_system { template.opening_with_system } else { template.opening_without_system };
+        let addition = addition.map(|text| {
+            let tokens =
+                counter.cache.get_or_count(text, Reading::Addition as u64, || counter.framed(Role::System, text));
+            Count::new(tokens, template.exact)
+        });
+        let schemas = conversation.schemas.iter().map(|schema| {
+            let tokens = counter.cache.get_or_count(schema.raw(), Reading::Schema as u64, || {
+                let mut text = String::new();
+                write_structure(*schema, &mut text);
+                counter.text(&text)
+            });
+            Count::new(tokens.saturating_add(template.tools_preamble as usize), false)
+        });
+        let instructions = instructions.map(|message| self.read(message, Reading::Instructions));
+        schemas.chain(instructions).chain(addition).fold(Count::new(opening as usize, template.exact), Count::plus)
+    }
+
+    /// Text that is spliced into a message. Tokens can fall differently at its two ends, so each gets some slack.
+    pub fn spliced(&self, text: &str) -> usize {
+        let tokens = self.counter.cache.get_or_count(text, u64::MAX, || self.counter.text(text));
+        Count::new(tokens.saturating_add(2), self.counter.template.exact).tokens
+    }
+
+    /// A number that the count cannot exceed with `added_bytes` more of text, found without tokenizing.
+    pub fn upper_bound(&self, added_bytes: usize) -> Option<usize> {
+        let (conversation, template) = (self.conversation, &self.counter.template);
+        let body = conversation.document.text();
+        if !self.counter.never_expands && (!body.is_ascii() || body.contains("\\u") || added_bytes > 0) {
+            return None;
+        }
+        let frame = |frame: &Frame| {
+            (frame.tokens as usize).saturating_add(frame.before.len()).saturating_add(frame.after.len())
+        };
+        let widest_frame = frame(&template.system).max(frame(&template.user)).max(frame(&template.assistant));
+        let pieces =
+            conversation.instructions.iter().chain(&conversation.messages).flat_map(|m| conversation.pieces(m));
+        let content = pieces.map(|piece| match piece {
+            Piece::Text(node) | Piece::Result(node) | Piece::Thought(node) => node.span().len(),
+            // Writing it out adds a space after every comma and colon.
+            Piece::Structure(node) => node.span().len().saturating_mul(2),
+            Piece::Media => self.media_tokens,
+            Piece::Calls(_) | Piece::Answers(_) => 0,
+        });
+        let schemas = conversation.schemas.iter().map(|schema| schema.span().len().saturating_mul(2));
+        let fixed = [
+            added_bytes,
+            // One more for each message's margin, which rounds up.
+            widest_frame.saturating_add(1).saturating_mul(conversation.messages.len().saturating_add(2)),
+            (template.tools_preamble as usize).saturating_mul(conversation.schemas.len()),
+            template.opening_with_system.max(template.opening_without_system) as usize,
+        ];
+        Some(Count::new(sum(content.chain(schemas).chain(fixed)), false).tokens)
+    }
+}
+
+/// Adds without overflowing.
+pub(crate) fn sum(counts: impl IntoIterator<Item = usize>) -> usize {
+    counts.into_iter().fold(0, usize::saturating_add)
+}
