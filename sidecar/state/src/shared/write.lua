@@ -1,0 +1,11 @@
+-- Stores a value, or deletes when none is given, if the condition holds. Returns whether it did.
+local condition, expected, value, ttl = unpack(ARGV)
+if condition ~= 'always' and redis.call('GET', KEYS[1]) ~= (condition == 'equal' and expected) then
+  return 0
+end
+if value then
+  redis.call('SET', KEYS[1], value, 'PX', ttl)
+else
+  redis.call('DEL', KEYS[1])
+end
+return 1
