@@ -104,11 +104,11 @@ fn calibrate(index: &faiss::Index, vectors: &Vectors, lists: usize) -> Result<us
     let mut probes = FEWEST_PROBES;
     while probes < lists {
         // Scores are compared, not rows, since duplicates tie. The first hit is the query's own row.
-        let recalled = |(found, truth): (&Vec<(u32, f32)>, &Vec<(u32, f32)>)| {
+        let recalled = |found: &[(u32, f32)], truth: &[(u32, f32)]| {
             let tenth = truth.last().map_or(0.0, |&(_, score)| score);
             found.iter().skip(1).filter(|&&(_, score)| score >= tenth).count()
         };
-        let found: usize = search(probes)?.iter().zip(&truths).map(recalled).sum();
+        let found: usize = search(probes)?.iter().zip(&truths).map(|(found, truth)| recalled(found, truth)).sum();
         if found as f32 >= CALIBRATED_RECALL * (10 * truths.len()) as f32 {
             break;
         }

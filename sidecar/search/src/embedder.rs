@@ -152,6 +152,11 @@ impl Embedder {
         }
     }
 
+    /// The most tokens that the model reads.
+    pub fn max_tokens(&self) -> usize {
+        self.profile.max_tokens
+    }
+
     /// The most tokens of a document that the model reads, after its prefix and special tokens.
     pub fn max_document_tokens(&self) -> usize {
         self.profile.max_tokens.saturating_sub(2 + self.count_tokens(&self.profile.document_prefix))
