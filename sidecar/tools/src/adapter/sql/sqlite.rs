@@ -48,7 +48,7 @@ fn transact(mut connection: Connection, bound: &Bound, write: bool, max_bytes: u
     let behaviour = if write { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
     let transaction = connection.transaction_with_behavior(behaviour)?;
     let mut statement = transaction.prepare(&bound.text)?;
-    let columns: Vec<String> = statement.column_names().into_iter().map(str::to_owned).collect();
+    let columns: Vec<String> = statement.column_names().map(str::to_owned).collect();
     let values = params_from_iter(bound.values.iter().map(to_cell));
     let output = if columns.is_empty() {
         Output::Changed(statement.execute(values)? as u64)
