@@ -108,6 +108,11 @@ impl Executor {
         job.await.map_err(|error| Error::Other(error.to_string()))?
     }
 
+    /// Waits until the calls so far are in the audit log. Dropping the last handle does that too.
+    pub async fn flush_audit(&self) {
+        self.0.loaded.load_full().audit.flush().await;
+    }
+
     /// The present registry.
     pub fn registry(&self) -> Registry {
         self.0.loaded.load().registry.clone()

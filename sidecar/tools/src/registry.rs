@@ -7,9 +7,10 @@ use std::{
 };
 
 use signalbox_files::{FileError, YamlFile, read_text, unknown_name};
+use signalbox_search::Embedder;
 
 use crate::{
-    Tool, ToolsConfig,
+    Error, Tool, ToolsConfig,
     descriptor::{Flaw, ensure},
     lint,
 };
@@ -95,6 +96,11 @@ impl Registry {
         config.tenant_quota.is_some()
             || !config.tenant_quotas.is_empty()
             || self.tools().any(|tool| tool.writes() || tool.spec.quota.is_some() || tool.spec.tenant_quota.is_some())
+    }
+
+    /// The configured embedder. Blocks while it is downloaded or loaded.
+    pub fn open_embedder(&self) -> Result<Arc<Embedder>, Error> {
+        Ok(Embedder::open(&self.config().embedder, self.base_dir())?)
     }
 
     /// The section that the registry was loaded from.

@@ -51,7 +51,7 @@ impl Selector {
         if let Some(embedder) = self.embedder.get() {
             return Ok(embedder.clone());
         }
-        let embedder = Embedder::open(&self.registry.config().embedder, self.registry.base_dir())?;
+        let embedder = self.registry.open_embedder()?;
         Ok(self.embedder.get_or_init(|| embedder).clone())
     }
 

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use signalbox_files::FileError;
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::{Instant, timeout}};
 
 use super::{breaker::Position, invocation::Attempted};
 use crate::{AuditConfig, Call, Caller, Error, Outcome, Status, Tool, digest::digest, metrics, shape::size_within};
@@ -24,6 +24,7 @@ const FORMAT_VERSION: u32 = 1;
 const MAX_QUEUED: usize = 16_384;
 /// The writer rests between batches, so that a call need not wake it.
 const REST: Duration = Duration::from_millis(20);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_NAME_BYTES: usize = 64;
 
 /// One line of the audit log.
@@ -51,10 +52,16 @@ pub(crate) struct Record {
     pub trace_id: Option<String>,
 }
 
+enum Message {
+    Record(Record),
+    /// Dropped once all before it is written.
+    Flush(oneshot::Sender<()>),
+}
+
 pub(super) struct AuditLog {
     key: [u8; 32],
     /// Taken on drop, which writes out the queue.
-    writer: Option<(SyncSender<Record>, JoinHandle<()>)>,
+    writer: Option<(SyncSender<Message>, JoinHandle<()>)>,
 }
 
 impl AuditLog {
@@ -76,6 +83,13 @@ impl AuditLog {
             std::thread::Builder::new().name("tool-audit".into()).spawn(move || write_all(&records, file.as_ref()));
         Ok(Self { key, writer: Some((queue, thread.map_err(|error| Error::Other(error.to_string()))?)) })
     }
+
+    pub async fn flush(&self) {
+        let (done, written) = oneshot::channel();
+        if self.writer.as_ref().is_some_and(|(queue, _)| queue.try_send(Message::Flush(done)).is_ok()) {
+            let _ = timeout(FLUSH_TIMEOUT, written).await;
+        }
+    }
 }
 
 impl Drop for AuditLog {
@@ -88,19 +102,25 @@ impl Drop for AuditLog {
     }
 }
 
-fn write_all(records: &Receiver<Record>, file: Option<&LogFile>) {
-    while let Ok(first) = records.recv() {
-        let (mut lines, mut count) = (Vec::new(), 0);
-        for record in std::iter::once(first).chain(records.try_iter().take(MAX_QUEUED)) {
-            // Plain data always serializes, and a vector takes every byte.
-            let _ = serde_json::to_writer(&mut lines, &record);
-            lines.push(b'\n');
-            count += 1;
+fn write_all(messages: &Receiver<Message>, file: Option<&LogFile>) {
+    while let Ok(first) = messages.recv() {
+        let (mut lines, mut count, mut waiting) = (Vec::new(), 0, Vec::new());
+        for message in std::iter::once(first).chain(messages.try_iter().take(MAX_QUEUED)) {
+            match message {
+                Message::Record(record) => {
+                    // Plain data always serializes, and a vector takes every byte.
+                    let _ = serde_json::to_writer(&mut lines, &record);
+                    lines.push(b'\n');
+                    count += 1;
+                }
+                Message::Flush(done) => waiting.push(done),
+            }
         }
         if let Err(error) = file.map_or_else(|| io::stderr().write_all(&lines), |file| file.append(&lines)) {
             tracing::warn!(%error, count, "audit records were lost");
             metrics::AUDIT_DROPPED.inc_by(count);
         }
+        drop(waiting);
         std::thread::park_timeout(REST);
     }
 }
@@ -198,7 +218,7 @@ impl Drop for Recorder<'_> {
         if record.retries > 0 {
             metrics::RETRIES.with_label_values(&[self.label]).inc_by(record.retries.into());
         }
-        if queue.try_send(record).is_err() {
+        if queue.try_send(Message::Record(record)).is_err() {
             metrics::AUDIT_DROPPED.inc();
         }
     }
