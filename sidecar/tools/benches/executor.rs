@@ -100,14 +100,17 @@ async fn drill(executor: &Executor, caller: &Caller) -> Value {
     json!({"calls": FAULTY_CALLS, "timeout_ms": DRILL_TIMEOUT_MS, "late": late, "slowest_ms": percentile(&mut times, 100) / 1000.0})
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     // The mock has a thread of its own, as a real tool has a machine.
     let mock_runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let listener = mock_runtime.spawn(TcpListener::bind("127.0.0.1:0")).await??;
+    let listener = mock_runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let url = format!("http://{}", listener.local_addr()?);
     mock_runtime.spawn(axum::serve(listener, Router::new().route("/{id}", any(mock))).into_future());
+    measure(url)
+}
 
+#[tokio::main(flavor = "current_thread")]
+async fn measure(url: String) -> Result<(), Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
     let executor = executor(&url, folder.path())?;
     executor.warm_up().await?;
@@ -121,6 +124,5 @@ async fn main() -> Result<(), Box<dyn Error>> {
         "drill": drill(&executor, &caller).await,
     });
     println!("{report:#}");
-    mock_runtime.shutdown_background();
     Ok(())
 }

@@ -3,6 +3,7 @@
 pub(crate) mod http;
 pub(crate) mod mcp;
 pub(crate) mod process;
+mod reply;
 pub(crate) mod sql;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -10,7 +11,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use crate::{Caller, Descriptor, Error, Status, Tool, descriptor::Flaw, failure::Failure, template::Template};
+use crate::{Caller, Descriptor, Error, Tool, descriptor::Flaw, failure::Failure, template::Template};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Below the five seconds after which common servers close an idle connection. A write sent just as they do so would
@@ -131,13 +132,4 @@ impl Adapter {
 /// The templates of a map at `pointer`, each with its own key.
 fn entries<'a>(pointer: &str, map: &'a BTreeMap<String, Template>) -> impl Iterator<Item = (String, &'a Template)> {
     map.iter().map(move |(name, template)| (format!("{pointer}/{name}"), template))
-}
-
-/// A reply as JSON if it is that, and else as text.
-fn decode(bytes: &[u8]) -> Result<Value, Failure> {
-    let text = std::str::from_utf8(bytes).map_err(|_| Failure::unknown(Status::BadReply, "The reply is not text."))?;
-    Ok(match text.trim_start_matches('\u{feff}').trim() {
-        "" => Value::Null,
-        text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
-    })
 }

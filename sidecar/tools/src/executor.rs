@@ -197,11 +197,9 @@ impl Shared {
             && let Some(Ok(fallback)) = fallback.map(|other| Invocation::admit(self, loaded, other, call, caller))
         {
             let mut second = Box::pin(fallback.run()).await;
-            // Once a write has gone to the fallback, its outcome is the one that counts.
-            if !second.outcome.status.is_outage() && second.sent
-                || second.outcome.is_ok()
-                || second.sent && tool.writes()
-            {
+            // Once a write has gone to the fallback, its outcome is the one that counts, whatever it is.
+            let has_answered = second.sent && (tool.writes() || !second.outcome.status.is_outage());
+            if has_answered || second.outcome.is_ok() {
                 second.outcome.meta.fallback = Some(fallback.tool.name().to_owned());
                 return Attempted { breaker: first.breaker, ..second };
             }

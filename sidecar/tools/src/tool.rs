@@ -137,9 +137,13 @@ impl Tool {
         Value::Object(typed.collect())
     }
 
-    /// Whether the caller has the grant, and the identity, that a call needs.
+    /// Whether the caller has the grant, the identity and the credential that a call needs.
     pub fn is_usable_by(&self, caller: &Caller) -> bool {
-        caller.tools.allows(self.name()) && self.missing_identity(caller).is_none()
+        let has_credential = match &self.credential {
+            Some(Credential::Tenants(secrets)) => caller.tenant.as_ref().is_some_and(|name| secrets.contains_key(name)),
+            _ => true,
+        };
+        caller.tools.allows(self.name()) && self.missing_identity(caller).is_none() && has_credential
     }
 
     fn missing_identity(&self, caller: &Caller) -> Option<&'static str> {

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout_at;
 
-use super::{Connections, Request, decode, entries, http, process};
+use super::{Connections, Request, entries, http, process, reply::from_text};
 use crate::{
     Status,
     descriptor::{Flaw, ensure},
@@ -191,7 +191,7 @@ impl Target {
 
 fn read(result: CallToolResult, max_bytes: usize) -> Result<Value, Failure> {
     let block = |block: &rmcp::model::ContentBlock| match block.as_text() {
-        Some(text) => decode(text.text.as_bytes()).unwrap_or_default(),
+        Some(text) => from_text(&text.text),
         None => "[content that is not text]".into(),
     };
     let data = result.structured_content.unwrap_or_else(|| match result.content.as_slice() {

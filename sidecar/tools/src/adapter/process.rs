@@ -1,10 +1,14 @@
 //! Runs a program: no shell, a clean environment, capped output, and nothing left running afterwards.
 
-use std::{collections::BTreeMap, path::Path, process::Stdio};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use nix::{
     sys::signal::{Signal, killpg},
-    unistd::Pid,
+    unistd::{AccessFlags, Pid, access},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,7 +18,10 @@ use tokio::{
     process::Command,
 };
 
-use super::{Request, decode, entries};
+use super::{
+    Request, entries,
+    reply::{decode, from_text},
+};
 use crate::{
     Descriptor, Status,
     descriptor::{Flaw, ensure},
@@ -139,10 +146,10 @@ impl Process {
         let (status, output, errors, ()) =
             tokio::try_join!(exit, read_capped(stdout, request.max_bytes()), read_start(stderr), feed)?;
         if status.success() {
-            return decode(&output);
+            return decode(&output, "");
         }
         let failure = Failure::unknown(Status::Failed, format!("The tool ended with {status}."));
-        Err(failure.with_details(decode(String::from_utf8_lossy(&errors).as_bytes()).unwrap_or_default()))
+        Err(failure.with_details(from_text(&String::from_utf8_lossy(&errors))))
     }
 }
 
@@ -153,10 +160,19 @@ pub(super) fn render_env(templates: &BTreeMap<String, Template>, request: &Reque
 /// A command that inherits nothing but `PATH`.
 pub(super) fn clean_command(words: &[String], env: &[(String, String)], folder: &Path) -> Command {
     let mut words = words.iter();
-    let mut command = Command::new(words.next().map_or("", String::as_str));
+    let mut command = Command::new(locate(words.next().map_or("", String::as_str)));
     command.args(words).current_dir(folder).kill_on_drop(true);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(env.iter().cloned());
     command
+}
+
+/// Given a bare name and a new environment, the standard library forks to find the program, which is slow in a
+/// process as large as the sidecar. Given a path, it does not.
+fn locate(program: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    let mut candidates =
+        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).map(|folder| folder.join(program));
+    candidates.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok()).unwrap_or_else(|| program.into())
 }
 
 async fn read_capped(pipe: impl AsyncRead + Unpin, max_bytes: usize) -> Result<Vec<u8>, Failure> {

@@ -14,7 +14,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use signalbox_files::FileError;
-use tokio::{sync::oneshot, time::{Instant, timeout}};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
 use super::{breaker::Position, invocation::Attempted};
 use crate::{AuditConfig, Call, Caller, Error, Outcome, Status, Tool, digest::digest, metrics, shape::size_within};

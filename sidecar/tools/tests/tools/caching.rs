@@ -63,8 +63,10 @@ async fn concurrent_misses_share_one_flight() {
 #[tokio::test]
 async fn an_expired_result_is_served_marked_stale_only_while_the_tool_is_down() {
     let codes = [200, 503, 404, 503];
-    let backend =
-        Backend::start(move |seen| std::future::ready((StatusCode::from_u16(codes[seen.number]).unwrap(), "7"))).await;
+    let backend = Backend::start(move |seen| {
+        std::future::ready((StatusCode::from_u16(codes[seen.number]).unwrap(), axum::Json(7)))
+    })
+    .await;
     let tools = start(&[cached(&backend.url, "stale_s: 100")]);
     assert!(!tools.call("t", json!({})).await.meta.stale);
     skip(90).await;

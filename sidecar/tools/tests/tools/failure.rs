@@ -29,7 +29,7 @@ async fn obedient() -> Backend {
 async fn slow(delay: Duration) -> Backend {
     Backend::start(move |seen| async move {
         sleep(delay).await;
-        seen.number.to_string()
+        axum::Json(seen.number)
     })
     .await
 }

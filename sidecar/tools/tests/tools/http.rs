@@ -121,5 +121,33 @@ async fn each_tenant_sends_its_own_credential_or_nothing_at_all() {
     for without in [caller("initech", "u"), caller("hooli", "u"), Default::default()] {
         assert_eq!(tools.call_as(&without, "t", json!({})).await.status, Status::Unauthorized);
     }
+    assert!(tools.executor.select("", None, &caller("initech", "u")).await.is_empty());
     assert_eq!(backend.count(), 2);
+}
+
+#[tokio::test]
+async fn a_reply_keeps_its_meaning() {
+    const LONG: &str = "123456789012345678901234";
+    const REPLIES: [(&str, &[u8]); 6] = [
+        ("text/plain", b"1.10"),
+        ("application/json", b""),
+        ("application/json", b"\xef\xbb\xbf[123456789012345678901234, 18446744073709551615, 0.5]"),
+        ("application/json", br#"["cut \ud83d", "\ud83d\ude00", "\\ud83d 1234567890123456789012"]"#),
+        ("application/json; charset=GBK", b"{\"a\": \"\xba\xc3\"}"),
+        ("text/html", b"[1] is {not} JSON"),
+    ];
+    let reply = |number: usize| ([("content-type", REPLIES[number].0)], REPLIES[number].1);
+    let backend = Backend::start(move |seen| std::future::ready(reply(seen.number))).await;
+    let tools = start(&[format!("name: t\nhttp: {{url: '{}'}}", backend.url)]);
+    let expected = [
+        json!("1.10"),
+        json!(null),
+        json!([LONG, u64::MAX, 0.5]),
+        json!(["cut \u{fffd}", "😀", "\\ud83d 1234567890123456789012"]),
+        json!({"a": "好"}),
+        json!("[1] is {not} JSON"),
+    ];
+    for data in expected {
+        assert_eq!(tools.call("t", json!({})).await.data, data);
+    }
 }

@@ -137,7 +137,7 @@ impl Backend {
 
     /// Answers every request with its number.
     pub async fn counting() -> Self {
-        Self::start(async |seen| seen.number.to_string()).await
+        Self::start(async |seen| axum::Json(seen.number)).await
     }
 
     pub fn seen(&self) -> Vec<Seen> {

@@ -13,7 +13,7 @@ use url::Url;
 use super::Http;
 use crate::{
     Status,
-    adapter::{Reply, Request, decode},
+    adapter::{Reply, Request, reply::decode},
     failure::{Failure, Reach},
 };
 
@@ -42,23 +42,26 @@ impl Http {
         let Some(mut url) = answer.location.take().filter(|_| self.poll.enabled) else {
             return Ok(Reply::Pending(answer.body));
         };
-        // The work is accepted now. Whatever becomes of the polls, the call is pending and never failed, since a
-        // failure would invite another submission.
+        // The work is accepted now. A poll that fails leaves it pending, since a failure would invite another submission.
         let interval = Duration::from_millis(self.poll.interval_ms.into());
         let polling = async {
             loop {
                 sleep(answer.retry_after.take().unwrap_or_default().max(interval)).await;
                 match exchange(client, get(url.clone(), headers.clone()), &request).await {
-                    Ok(next) if !next.accepted && !self.is_unfinished(&next.body) => return Some(next.body),
+                    Ok(next) if !next.accepted && !self.is_unfinished(&next.body) => return Some(Ok(next.body)),
                     Ok(next) => answer = next,
                     Err(failure) if failure.transient => answer.retry_after = failure.retry_after,
+                    // The job itself has ended badly, perhaps part of the way through.
+                    Err(failure) if failure.status == Status::Rejected => {
+                        return Some(Err(Failure { reach: Reach::Unknown, ..failure }));
+                    }
                     Err(_) => return None,
                 }
                 url = answer.location.take().unwrap_or(url);
             }
         };
         let finished = timeout_at(request.deadline, polling).await;
-        Ok(finished.ok().flatten().map_or(Reply::Pending(answer.body), Reply::Done))
+        finished.ok().flatten().map_or(Ok(Reply::Pending(answer.body)), |ending| ending.map(Reply::Done))
     }
 
     fn is_unfinished(&self, body: &Value) -> bool {
@@ -101,6 +104,7 @@ async fn exchange(client: &Client, first: reqwest::Request, request: &Request<'_
 async fn read(response: Response, max_bytes: usize) -> Result<Answer, Failure> {
     let status = response.status();
     let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+    let media_type = header(CONTENT_TYPE).unwrap_or_default().to_lowercase();
     if !status.is_success() {
         let failure = refusal(status.as_u16(), header(RETRY_AFTER));
         // Only a complaint about the request helps a model. Other errors' bodies are stack traces and login pages.
@@ -108,18 +112,11 @@ async fn read(response: Response, max_bytes: usize) -> Result<Answer, Failure> {
             return Err(failure);
         }
         let body = read_capped(response, MAX_REFUSAL_BYTES.min(max_bytes)).await;
-        return Err(failure.with_details(body.and_then(|bytes| decode(&bytes)).unwrap_or_default()));
+        return Err(failure.with_details(body.and_then(|bytes| decode(&bytes, &media_type)).unwrap_or_default()));
     }
-    let media_type = header(CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or_default().trim();
-    let claims_json = media_type.ends_with("/json") || media_type.ends_with("+json");
     let (location, retry_after) = (location(&response), header(RETRY_AFTER).and_then(parse_retry_after));
     let accepted = status == StatusCode::ACCEPTED;
-    let body = read_capped(response, max_bytes).await.and_then(|bytes| match decode(&bytes)? {
-        Value::String(_) if claims_json && serde_json::from_slice::<String>(&bytes).is_err() => {
-            Err(Failure::unknown(Status::BadReply, "The reply claims to be JSON and is not.").transient())
-        }
-        body => Ok(body),
-    });
+    let body = read_capped(response, max_bytes).await.and_then(|bytes| decode(&bytes, &media_type));
     // Accepted work is not submitted again for the sake of an unreadable receipt.
     let body = if accepted { body.unwrap_or_default() } else { body? };
     Ok(Answer { accepted, body, location, retry_after })

@@ -15,7 +15,7 @@ use tokio_postgres::{
 use super::{Bound, Output, failed, rejected, rolled_back, tls::Tls};
 use crate::{
     Status,
-    adapter::{CONNECT_TIMEOUT, Request},
+    adapter::{CONNECT_TIMEOUT, Request, reply::parse_json},
     failure::Failure,
     template::as_text,
 };
@@ -116,7 +116,7 @@ impl Connection {
         while let Some(row) = stream.try_next().await? {
             let json: &str = row.try_get(0)?;
             room = room.checked_sub(json.len()).ok_or_else(|| Failure::too_large(max_bytes))?;
-            rows.push(serde_json::from_str(json).map_err(|_| failed("a row is not JSON that can be read"))?);
+            rows.push(parse_json(json).ok_or_else(|| failed("a row is not JSON that can be read"))?);
         }
         Ok(Output::Rows(rows))
     }
