@@ -103,6 +103,14 @@ impl KnowledgeBase {
         self.follow().and(built)
     }
 
+    /// Builds what has been written, and returns the version that then serves it. There is none while a rollback
+    /// holds, or on a replica that only follows.
+    pub fn catch_up(&self) -> Result<Option<String>> {
+        self.refresh()?;
+        let (current, latest) = (self.current(), self.followed.lock().latest.clone());
+        Ok(latest.filter(|latest| latest == current.version() && !self.library.only_follows()))
+    }
+
     /// Swaps in the version that the head names or, if that one is damaged, the newest good one before it.
     pub fn follow(&self) -> Result<()> {
         self.follow_head(true)
@@ -116,7 +124,7 @@ impl KnowledgeBase {
             return Ok(());
         }
         let serving = self.current();
-        for entry in head.serving_order().take_while(|entry| entry.id() != serving.version()) {
+        for entry in self.library.servable(&head).take_while(|entry| entry.id() != serving.version()) {
             match self.library.load(entry) {
                 Ok(snapshot) => {
                     self.current.store(Arc::new(snapshot));
@@ -219,11 +227,7 @@ impl std::fmt::Debug for KnowledgeBase {
 
 /// The head, the version to serve, and why that is not the sources' own.
 fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<String>)> {
-    let recipe = &library.recipe;
-    let could_serve = before
-        .serving_order()
-        .next()
-        .is_some_and(|entry| entry.summary.settings == recipe.settings && entry.summary.sources == recipe.sources);
+    let could_serve = library.servable(before).any(|entry| library.can_serve(entry));
     let build = || match library.only_follows() {
         true => Ok(()),
         false => library.sync(true, if could_serve { SHORT_PATIENCE } else { PATIENCE }),
@@ -247,7 +251,7 @@ fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<Str
 
 fn first_loadable(library: &Library, head: &Head) -> Result<Snapshot> {
     let mut first_error = None;
-    for entry in head.serving_order() {
+    for entry in library.servable(head) {
         match library.load(entry) {
             Ok(snapshot) => return Ok(snapshot),
             Err(error) => drop(first_error.get_or_insert(error)),

@@ -199,7 +199,7 @@ fn trials(present: Weight) -> Vec<Weight> {
     let mut trials = vec![present, Weight::Named(Method::Rrf)];
     trials.extend((0..=10u8).map(|tenths| Weight::Fixed(f32::from(tenths) / 10.0)));
     for base in [0.05, 0.15, 0.25, 0.35, 0.45, 0.55, 0.65] {
-        for (term_density, clarity) in [(0.4, 0.0), (0.0, 0.2), (0.4, 0.2), (0.8, 0.2), (0.4, 0.4)] {
+        for (term_density, clarity) in [(0.4, 0.0), (0.2, 0.2), (0.4, 0.2), (0.8, 0.2), (0.2, 0.4)] {
             trials.push(Weight::Adaptive(Adaptive { base, term_density, clarity, ..Adaptive::default() }));
         }
     }

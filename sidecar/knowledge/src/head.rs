@@ -65,6 +65,8 @@ pub struct Head {
     pub latest: Option<String>,
     /// Whether a rollback keeps new versions from serving.
     pub held: bool,
+    /// Whether an operator chose the current version.
+    pub pinned: bool,
     /// The kept versions, oldest first.
     pub versions: Vec<VersionEntry>,
 }
@@ -98,7 +100,7 @@ impl Head {
         let is_news =
             self.latest != id || self.current.is_none() || known.is_none_or(|known| !known.failures.is_empty());
         if is_news && entry.failures.is_empty() && !(self.held && self.current.is_some()) {
-            self.current.clone_from(&id);
+            (self.current, self.pinned) = (id.clone(), false);
         }
         self.versions.retain(|kept| kept.id() != entry.id());
         self.versions.push(entry);
@@ -115,7 +117,7 @@ impl Head {
     pub(crate) fn promote(&mut self, prefix: &str) -> Result<()> {
         let id = self.find(prefix)?.id().to_owned();
         self.versions.iter_mut().filter(|entry| entry.id() == id).for_each(|entry| entry.failures.clear());
-        self.current = Some(id);
+        (self.current, self.pinned) = (Some(id), true);
         Ok(())
     }
 
@@ -130,7 +132,7 @@ impl Head {
     pub(crate) fn release(&mut self) {
         let newest_good = self.versions.iter().rfind(|entry| entry.failures.is_empty()).filter(|_| self.held);
         if let Some(entry) = newest_good {
-            self.current = Some(entry.id().to_owned());
+            (self.current, self.pinned) = (Some(entry.id().to_owned()), false);
         }
         self.held = false;
     }

@@ -82,9 +82,7 @@ impl Library {
         }
         let chunk_tokens = chunk_tokens.min(limit);
         let recipe = Summary {
-            sources: hex(&digest(
-                &config.sources.iter().map(|source| (source.0.path.as_os_str(), &source.0.exclude)).collect::<Vec<_>>(),
-            )),
+            sources: hex(&digest(&store::encode(&config.sources))),
             settings: hex(&digest(&(version::FORMAT, embedder.fingerprint(), chunk_tokens, site.multi_tenant))),
             embedder: embedder.fingerprint().to_owned(),
             dimensions: embedder.dimensions(),
@@ -184,6 +182,18 @@ impl Library {
     /// Whether this config may search the version. One built without tenants would show everything to each of them.
     pub(crate) fn can_serve(&self, entry: &VersionEntry) -> bool {
         entry.summary.embedder == self.recipe.embedder && entry.summary.multi_tenant == self.recipe.multi_tenant
+    }
+
+    /// Whether this config's own sources and settings made the version.
+    pub(crate) fn made(&self, entry: &VersionEntry) -> bool {
+        entry.summary.settings == self.recipe.settings && entry.summary.sources == self.recipe.sources
+    }
+
+    /// The versions that this process would serve, best first. What another config builds under the same name is
+    /// passed over, unless an operator chose it or this replica only follows.
+    pub(crate) fn servable<'h>(&self, head: &'h Head) -> impl Iterator<Item = &'h VersionEntry> {
+        let is_chosen = |entry: &VersionEntry| head.pinned && head.current.as_deref() == Some(entry.id());
+        head.serving_order().filter(move |entry| self.only_follows() || self.made(entry) || is_chosen(entry))
     }
 
     pub(crate) fn load(&self, entry: &VersionEntry) -> Result<Snapshot> {

@@ -32,7 +32,7 @@ pub struct RetrievalOptions {
 
 impl Default for RetrievalOptions {
     fn default() -> Self {
-        Self { k: 4, weight: None, rerank: false, filter: BTreeMap::new(), second_hop: false, min_relevance: 0.3 }
+        Self { k: 4, weight: None, rerank: false, filter: BTreeMap::new(), second_hop: false, min_relevance: 0.33 }
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! They are separate so that a rollback takes effect during a long build, and so that only building runs at low priority.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
 
 use crate::{KnowledgeBase, Library};
 
@@ -23,6 +25,10 @@ const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 /// Wakes the builder.
 pub(crate) struct Watch(SyncSender<()>);
 
+/// The library that builds in each folder. After a config reload, the replaced one lives on for requests in flight,
+/// and must not publish its old settings again.
+static BUILDERS: Mutex<BTreeMap<PathBuf, Weak<Library>>> = Mutex::new(BTreeMap::new());
+
 impl KnowledgeBase {
     /// Starts following the head and rebuilding when sources change, until the base is dropped.
     pub fn watch(self: &Arc<Self>) {
@@ -33,6 +39,7 @@ impl KnowledgeBase {
         let (wake, woken) = mpsc::sync_channel(1);
         let (base, poll) = (Arc::downgrade(self), if self.library.is_shared() { SHARED_POLL } else { LOCAL_POLL });
         std::thread::spawn(move || follow(&base, poll));
+        BUILDERS.lock().insert(self.library.home.clone(), Arc::downgrade(&self.library));
         if !self.library.only_follows() {
             let (base, library, wake) = (Arc::downgrade(self), Arc::downgrade(&self.library), wake.clone());
             std::thread::spawn(move || build(&base, &library, &wake, &woken));
@@ -74,7 +81,8 @@ fn follow(base: &Weak<KnowledgeBase>, poll: Duration) {
 fn build(base: &Weak<KnowledgeBase>, library: &Weak<Library>, wake: &SyncSender<()>, woken: &Receiver<()>) {
     lower_priority();
     let mut events = library.upgrade().and_then(|library| subscribe(&library, wake.clone()));
-    while let Some(library) = library.upgrade().filter(|_| base.strong_count() > 0) {
+    let in_charge = |own: &Arc<Library>| BUILDERS.lock().get(&own.home).is_some_and(|builder| builder.ptr_eq(library));
+    while let Some(library) = library.upgrade().filter(in_charge) {
         let built = library.sync(false, RESCAN);
         let pause =
             if events.is_none() || built.as_ref().is_err_and(crate::Error::is_retryable) { RETRY } else { RESCAN };

@@ -79,6 +79,9 @@ impl Library {
     /// written again. Kept versions still have it.
     pub fn delete(&self, key: &DocKey) -> Result<()> {
         let key = self.scoped(key);
+        if !self.knows(&key)? {
+            return Err(Error::NotFound(format!("there is no document {key}")));
+        }
         self.store.put_all(vec![(object_key(WRITES, &key), encode(&Write::Delete(key)))])
     }
 
@@ -92,18 +95,12 @@ impl Library {
     }
 
     /// Whether the document is written, or in any kept version.
-    pub fn knows(&self, key: &DocKey) -> Result<bool> {
-        let key = self.scoped(key);
-        if self.store.get(&object_key(WRITES, &key))?.is_some() {
+    fn knows(&self, key: &DocKey) -> Result<bool> {
+        if self.store.get(&object_key(WRITES, key))?.is_some() {
             return Ok(true);
         }
         // A version that cannot be read might hold it.
-        Ok(self
-            .head()?
-            .versions
-            .iter()
-            .rev()
-            .any(|entry| self.fetch(entry).map_or(true, |version| version.holds(&key))))
+        Ok(self.head()?.versions.iter().rev().any(|entry| self.fetch(entry).map_or(true, |version| version.holds(key))))
     }
 
     fn scoped(&self, key: &DocKey) -> DocKey {

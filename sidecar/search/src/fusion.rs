@@ -64,7 +64,7 @@ pub struct Adaptive {
 
 impl Default for Adaptive {
     fn default() -> Self {
-        Self { base: 0.35, term_density: 0.4, clarity: 0.2, intent_entropy: -0.1 }
+        Self { base: 0.38, term_density: 0.2, clarity: 0.2, intent_entropy: -0.1 }
     }
 }
 
@@ -184,7 +184,7 @@ impl Candidates {
     fn relevance(&self, coverage: f32, cosine: f32) -> f32 {
         let similarity = ((cosine - self.baseline) / (1.0 - self.baseline)).clamp(0.0, 1.0);
         let by_both = (0.6 * similarity + 0.4 * coverage).max(0.8 * similarity);
-        let by_keywords = coverage.sqrt() * 0.7;
+        let by_keywords = coverage.sqrt() * 0.75;
         self.signals.understood * by_both + (1.0 - self.signals.understood) * by_keywords
     }
 }

@@ -43,8 +43,8 @@ impl Library {
 
     pub(super) fn inputs(&self) -> Result<Inputs> {
         let (listing, writes) = (self.list_sources()?, self.store.list(WRITES)?);
-        let config = format!("{:?}", self.config.sources);
-        let stamp = hex(&digest(&(&self.recipe.settings, config, &listing.files, &writes)));
+
+        let stamp = hex(&digest(&(&self.recipe.settings, &self.recipe.sources, &listing.files, &writes)));
         Ok(Inputs { listing, writes, stamp })
     }
 

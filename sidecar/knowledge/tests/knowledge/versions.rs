@@ -145,6 +145,8 @@ fn a_head_in_a_later_format_is_refused() {
 fn writes_outlive_the_process_and_override_the_sources() {
     let project = Project::new(&HANDBOOK);
     let library = project.library();
+    library.build().unwrap();
+    assert!(matches!(library.delete(&key("docs/typo.md")), Err(Error::NotFound(_))));
     let file = Upsert::File { id: "docs/refunds.md", content: b"# Refunds\n\nNow instant." };
     library.upsert(vec![row(json!({"id": "faq", "text": "Vouchers"})), file], &Source::default()).unwrap();
     library.delete(&key("docs/errors.md")).unwrap();
@@ -187,4 +189,17 @@ fn several_openers_at_once_share_one_build() {
     let project = Project::new(&HANDBOOK);
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| project.open()))));
     assert_eq!(project.library().head().unwrap().revision, 1);
+}
+
+#[test]
+fn two_configs_with_one_name_and_folder_never_serve_each_others_documents() {
+    let mut project = Project::new(&[HANDBOOK[0], ("internal/pay.md", "Salaries")]);
+    let public = project.open();
+    project.config = json!({"sources": ["internal"]});
+    let internal = project.open();
+    public.follow().unwrap();
+    assert!(holds(&internal, "Salaries") && !holds(&public, "Salaries"));
+    public.refresh().unwrap();
+    internal.follow().unwrap();
+    assert!(holds(&internal, "Salaries") && !holds(&public, "Salaries"));
 }
