@@ -12,7 +12,6 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use signalbox_core::understand::{LoadError, Model, Rewriter, Rules};
 use signalbox_files::{FileError, ModelSource, unknown_name};
@@ -22,7 +21,7 @@ use signalbox_search::Embedder;
 
 use self::cache::Cache;
 pub use self::config::{IntentsConfig, RewriteConfig};
-use self::fit::Fitted;
+use self::fit::{Encoder, Fitted};
 pub use self::refiner::{Ask, AskError, Prompt, Refiner};
 use self::refiner::{OwnClassifier, SecondOpinion};
 
@@ -103,18 +102,13 @@ pub fn compile(
     let mut model = None;
     if examples.iter().any(|example| example.intent != OTHER) {
         let encoder = open_encoder(intents, base_dir)?;
-        let mut fitted = fit::fit(
-            examples,
-            encoder.as_ref().map(|(it, tokenizer)| (it, tokenizer.as_path())),
-            classifier.as_ref(),
-            &cache,
-        )?;
+        let mut fitted = fit::fit(examples, encoder.as_ref(), classifier.as_ref(), &cache)?;
         warnings.append(&mut fitted.warnings);
         set_thresholds(&mut fitted, intents);
         model = Some(fitted.model.encode());
         let opinion = match (classifier, encoder.zip(fitted.encoder_head)) {
             (Some(classifier), _) => Some(SecondOpinion::Classifier(classifier)),
-            (None, encoder) => encoder.map(|((encoder, _), head)| SecondOpinion::Encoder(encoder, head)),
+            (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, head)),
         };
         let helps = ByScript::from_fn(|chinese| fitted.held_out.get(chinese).sidecar_helps);
         refiner.attach(Model::new(fitted.model)?, opinion, helps);
@@ -143,8 +137,7 @@ fn intent_names(
     }
 }
 
-/// The encoder and its tokenizer's file.
-fn open_encoder(config: &IntentsConfig, base_dir: &Path) -> Result<Option<(Arc<Embedder>, PathBuf)>> {
+fn open_encoder(config: &IntentsConfig, base_dir: &Path) -> Result<Option<Encoder>> {
     if config.encoder.0.url.is_some() {
         let cause = "the encoder must be a local model: its vocabulary is distilled into the filter";
         return Err(Error::config("intents/encoder/url", cause));
@@ -152,8 +145,9 @@ fn open_encoder(config: &IntentsConfig, base_dir: &Path) -> Result<Option<(Arc<E
     if config.encoder.0.model == config::NO_ENCODER {
         return Ok(None);
     }
-    let encoder = Embedder::open(&config.encoder, base_dir)?;
-    Ok(Some((encoder, ModelSource::locate(&config.encoder.0.model, base_dir)?.file("tokenizer.json")?)))
+    let model = Embedder::open(&config.encoder, base_dir)?;
+    let tokenizer = ModelSource::locate(&config.encoder.0.model, base_dir)?.file("tokenizer.json")?;
+    Ok(Some(Encoder { model, tokenizer }))
 }
 
 /// Thresholds are set after the cache, so that changing one fits nothing again.

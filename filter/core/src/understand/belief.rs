@@ -102,18 +102,14 @@ impl<'a> Belief<'a> {
         // conversation's intent unless it clearly has one of its own, and is not out of scope for saying so little.
         let (persistence, inherited) = match follow_up {
             FollowUp::No => (4.0, 0.0),
-            FollowUp::Implicit => (12.0, 0.15),
-            FollowUp::Pronoun => (12.0, 0.3),
-            FollowUp::Fragment => (12.0, 0.8),
+            FollowUp::Implicit => (36.0, 0.1),
+            FollowUp::Pronoun => (36.0, 0.15),
+            FollowUp::Fragment => (36.0, 0.8),
         };
-        let out_of_scope = self.probability(OTHER);
-        let own = self.0.iter().filter(|(intent, _)| *intent != OTHER);
-        let swayed = own.map(|&(intent, own)| (intent, own * (1.0 + persistence * context.probability(intent))));
-        if follow_up == FollowUp::No {
-            let swayed = Self::new(swayed).0.into_iter().map(|(intent, share)| (intent, share * (1.0 - out_of_scope)));
-            return Self::new(swayed.chain([(OTHER, out_of_scope)]));
-        }
-        Self::new(swayed.chain(context.0.iter().map(|&(intent, share)| (intent, share * (inherited + out_of_scope)))))
+        let unplaced = if follow_up == FollowUp::No { 0.0 } else { self.probability(OTHER) };
+        let own = self.iter().filter(|&(intent, _)| intent != OTHER || follow_up == FollowUp::No);
+        let swayed = own.map(|(intent, own)| (intent, own * (1.0 + persistence * context.probability(intent))));
+        Self::new(swayed.chain(context.iter().map(|(intent, share)| (intent, share * (inherited + unplaced)))))
     }
 
     /// Each intent with its probability.
@@ -139,7 +135,7 @@ impl<'a> Belief<'a> {
     /// The intent that wins, and its probability. `accept` is the least that the likeliest intent needs, if it is set.
     pub fn verdict(&self, accept: Option<f32>) -> (&'a str, f32) {
         let (best, out_of_scope) = (self.best_in_scope(), self.probability(OTHER));
-        let is_accepted = best.0 != OTHER && accept.map_or(out_of_scope <= 0.5, |least| best.1 >= least);
+        let is_accepted = best.0 != OTHER && best.1 >= accept.unwrap_or(out_of_scope);
         if is_accepted { best } else { (OTHER, out_of_scope) }
     }
 

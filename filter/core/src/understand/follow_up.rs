@@ -45,7 +45,7 @@ impl<'a> Message<'a> {
             FollowUp::Fragment
         } else if self.pronoun().is_some() {
             FollowUp::Pronoun
-        } else if self.names_nothing() {
+        } else if self.names_nothing() || self.lacks_place() {
             FollowUp::Implicit
         } else {
             FollowUp::No
@@ -57,6 +57,13 @@ impl<'a> Message<'a> {
         let mut content = self.words.iter().filter(|word| word.role == Role::Content);
         let is_bare = self.words.iter().filter(|word| !word.is_mark()).count() == 1;
         content.all(|word| is_bare && word.text.bytes().any(|byte| byte.is_ascii_digit()))
+    }
+
+    /// Whether it asks what is near without saying near what, which Chinese would put first.
+    fn lacks_place(&self) -> bool {
+        let before = |at: usize| at.checked_sub(1).and_then(|at| self.words.get(at));
+        let near = self.words.iter().position(|word| word.role == Role::Near);
+        near.is_some_and(|at| before(at).is_none_or(|word| !word.is_noun() && word.text != "的"))
     }
 
     /// The words that vary the last question: "for Android" in "and for Android?", "安卓" in "那安卓呢?".
@@ -88,11 +95,24 @@ impl<'a> Message<'a> {
                 Role::Content => (clause_names_something, has_name) = (true, has_name || word.is_name),
                 Role::Joint => has_antecedent |= clause_names_something,
                 Role::Person | Role::Things if has_name && word.is(&["his", "her", "their"]) => {}
+                Role::Thing if self.is_placeholder(at) => {}
                 Role::Thing | Role::Things | Role::Person | Role::Pointer if !has_antecedent => return Some(at),
                 _ => {}
             }
         }
         None
+    }
+
+    /// Whether an "it" only holds the place of what follows: "how long does it take to ship a parcel?"
+    fn is_placeholder(&self, at: usize) -> bool {
+        let (before, from) = self.words.split_at_checked(at).unwrap_or_default();
+        let is_subject = before.last().is_none_or(|word| !matches!(word.role, Role::Verb | Role::Preposition));
+        let mut after = from.windows(4).take(4);
+        is_subject
+            && after.any(|words| {
+                matches!(words, [head, to, verb, object] if to.is(&["to"]) && !object.is_mark() && !verb.is_name
+                    && verb.role != Role::Article && (head.role != Role::Verb || head.is(&["take", "takes"])))
+            })
     }
 
     /// The message with what it leaves unsaid filled in, if it is a follow-up and the history tells.

@@ -23,7 +23,7 @@ pub struct Model {
     pieces: Table,
     vectors: Matrix,
     head: Option<Layer>,
-    centroids: Matrix,
+    prototypes: Matrix,
     postings: Postings,
     calibration: ByScript<Calibration>,
 }
@@ -45,11 +45,11 @@ impl Model {
 
     /// Checks a decoded part and readies it to run.
     pub fn new(part: ModelPart) -> Result<Self, LoadError> {
-        let (vectors, head, centroids) =
-            (Matrix::new(part.vectors)?, Matrix::new(part.head)?, Matrix::new(part.centroids)?);
+        let (vectors, head, prototypes) =
+            (Matrix::new(part.vectors)?, Matrix::new(part.head)?, Matrix::new(part.prototypes)?);
         let has_head = vectors.width() > 0 && !part.intents.is_empty();
         if has_head
-            && [&head, &centroids].iter().any(|it| (it.rows(), it.width()) != (part.intents.len(), vectors.width()))
+            && (head.rows(), head.width(), prototypes.width()) != (part.intents.len(), vectors.width(), vectors.width())
         {
             return Err(LoadError::Damaged("its matrices differ in shape".to_owned()));
         }
@@ -60,7 +60,7 @@ impl Model {
             pieces: Table(part.pieces),
             vectors,
             head,
-            centroids,
+            prototypes,
             postings: Postings { grams: Table(part.grams), records: part.postings, scale: part.posting_scale },
             calibration: part.calibration,
         })
@@ -73,11 +73,18 @@ impl Model {
         let mut logits = logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
         let known = self.postings.add(text, &mut logits);
         let candidate = |intent: usize| {
-            let nearness = pooled.as_ref().map_or(0.0, |(_, pooled)| self.centroids.dot(intent, pooled));
+            let nearness = pooled.as_ref().map_or(0.0, |(_, pooled)| self.nearness(intent, pooled));
             Some(Candidate { intent, measures: [*logits.get(intent)?, nearness, known] })
         };
         let candidates = shortlist(&logits).filter_map(candidate).collect();
         Evidence { logits, candidates }
+    }
+
+    /// The cosine between a text and the nearest of an intent's prototypes.
+    fn nearness(&self, intent: usize, pooled: &[f32]) -> f32 {
+        let count = self.prototypes.rows().checked_div(self.intents.len()).unwrap_or(0);
+        let rows = (intent.saturating_mul(count)..).take(count);
+        rows.map(|row| self.prototypes.dot(row, pooled)).fold(0.0, f32::max)
     }
 
     /// The direction of the sum of the text's word vectors.

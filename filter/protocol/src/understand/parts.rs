@@ -111,8 +111,8 @@ pub struct ModelPart {
     pub vectors: Quantised,
     /// The linear layer.
     pub head: Quantised,
-    /// The direction of each intent's examples.
-    pub centroids: Quantised,
+    /// The directions around which each intent's examples cluster, the same number for each.
+    pub prototypes: Quantised,
     /// N-grams, each with the offset of its record in `postings`.
     pub grams: Blob,
     /// The n-grams' records.
@@ -132,7 +132,7 @@ impl Part for ModelPart {
 pub struct IntentEntry {
     /// Its name.
     pub name: String,
-    /// The least confidence at which it is chosen. With none, it is chosen unless `other` is more likely than not.
+    /// The least confidence at which it is chosen. With none, it is chosen unless `other` is likelier.
     pub accept: Option<f32>,
     /// The confidence under which a later tier is asked.
     pub escalate: ByScript<f32>,

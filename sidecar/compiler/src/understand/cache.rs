@@ -13,7 +13,9 @@ use signalbox_files::write_atomically;
 
 use super::Result;
 
-/// Part of every key. Raise it when fitting, or the layout of anything kept here, changes.
+/// Part of a fitted model's key. Raise it when fitting changes.
+const FITTING: u32 = 4;
+/// Part of every key. Raise it when the layout of the entries changes.
 const FORMAT: u32 = 1;
 /// Past this many bytes, the entries that were used longest ago are removed.
 const CAPACITY: u64 = 1 << 30;
@@ -35,7 +37,7 @@ impl Cache {
         inputs: &impl Serialize,
         compute: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let path = self.path(inputs);
+        let path = self.path(&(FITTING, inputs));
         read(&path).map_or_else(|| compute().inspect(|value| self.write(&path, value)), Ok)
     }
 

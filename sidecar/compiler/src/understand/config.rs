@@ -100,7 +100,7 @@ impl IntentsConfig {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Thresholds {
-    /// Under this, the intent is `other`. By default it is so when the text is more likely out of scope than not.
+    /// Under this, the intent is `other`. By default it is so when `other` is likelier than any intent.
     pub accept: Option<f32>,
     /// Under this, the filter asks the sidecar. By default it is fitted to `sidecar_share`.
     pub escalate: Option<f32>,

@@ -13,12 +13,13 @@ mod minimise;
 mod small;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use signalbox_core::understand::Model;
-use signalbox_core::understand::belief::{Belief, Candidate};
+use signalbox_core::understand::belief::Belief;
 use signalbox_core::understand::table::Key;
 use signalbox_core::understand::text::{Text, normalise};
 use signalbox_protocol::understand::parts::{ByScript, ModelPart};
@@ -46,8 +47,11 @@ const MANY_EXAMPLES: usize = 3_000;
 /// The encoder is given a text only if it reads this share of it.
 pub const READABLE: f32 = 0.5;
 
-pub fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
+/// The sentence encoder.
+pub struct Encoder {
+    pub model: Arc<Embedder>,
+    /// Its `tokenizer.json`, for the vocabulary.
+    pub tokenizer: PathBuf,
 }
 
 /// All that fitting yields.
@@ -74,23 +78,21 @@ type Training = [(usize, usize)];
 
 pub fn fit(
     mut examples: Vec<Example>,
-    encoder: Option<(&Arc<Embedder>, &std::path::Path)>,
+    encoder: Option<&Encoder>,
     classifier: Option<&OwnClassifier>,
     cache: &Cache,
 ) -> Result<Fitted> {
     // Replicas must agree whatever the order of their files' rows.
     examples.sort_by_cached_key(|it| (it.intent.clone(), Key::of(&it.text), it.text.clone()));
     examples.dedup_by(|a, b| a.intent == b.intent && Key::of(&a.text) == Key::of(&b.text));
-    let inputs =
-        (&examples, encoder.map(|it| it.0.fingerprint()), classifier.map(OwnClassifier::identity), knob("SALT", 0.0));
+    let inputs = (&examples, encoder.map(|it| it.model.fingerprint()), classifier.map(OwnClassifier::identity));
     cache.get_or(&inputs, || {
         let names: BTreeSet<&str> = examples.iter().map(|example| example.intent.as_str()).collect();
         let names: Vec<&str> = names.into_iter().collect();
         tracing::info!("intents: fitting {} intents to {} examples", names.len(), examples.len());
         let folds = if examples.len() > MANY_EXAMPLES { 3 } else { 5 };
         let samples = samples(&examples, &names, folds);
-        let teacher =
-            encoder.map(|(encoder, tokenizer)| Teacher::new(encoder, tokenizer, &samples, cache)).transpose()?;
+        let teacher = encoder.map(|encoder| Teacher::new(encoder, &samples, cache)).transpose()?;
         let fitter = Fitter { names, samples, teacher, classifier };
         fitter.run(folds, cache)
     })
@@ -119,49 +121,50 @@ struct Fitter<'a> {
 
 impl Fitter<'_> {
     fn run(&self, folds: usize, cache: &Cache) -> Result<Fitted> {
-        let (whole, trials) = rayon::join(
+        let ((mut model, mut encoder_head), trials) = rayon::join(
             || self.fit_without(None),
             || (0..folds).into_par_iter().map(|fold| self.try_fold(fold, folds)).collect::<Result<Vec<_>>>(),
         );
-        let ((mut model, mut encoder_head), trials) = (whole, trials?.into_iter().flatten().collect::<Vec<_>>());
+        let mut trials: Vec<Trial> = trials?.into_iter().flatten().collect();
         model.calibration = calibrate::fit(&trials, |trial| Some(&trial.filter), calibrate::FILTER_PRIOR);
         if let Some(head) = &mut encoder_head {
             head.calibration = calibrate::fit(&trials, |trial| trial.encoder.as_deref(), calibrate::ENCODER_PRIOR);
         }
+        trials.retain(|trial| trial.intent.is_some());
+        let held_out = self.compare_tiers(&trials, &model, encoder_head.as_ref(), cache)?;
+        Ok(Fitted { model, encoder_head, held_out, warnings: self.warnings(&trials) })
+    }
 
-        let believe =
-            |candidates: &[Candidate], calibration| Belief::calibrated(candidates, calibration, |it| self.names[it]);
-        let labelled: Vec<&Trial> = trials.iter().filter(|trial| trial.intent.is_some()).collect();
-        let first: Vec<Belief<'_>> =
-            labelled.iter().map(|it| believe(&it.filter, model.calibration.get(it.chinese))).collect();
-        let second: Vec<Option<Belief<'_>>> = match self.classifier {
-            Some(classifier) => {
-                let texts: Vec<&str> = labelled.iter().map(|trial| self.samples[trial.sample].text.as_str()).collect();
-                let logits = classifier.logits(&texts, "examples for the classifier", cache)?;
-                first
-                    .iter()
-                    .zip(logits.rows())
-                    .map(|(first, logits)| Some(classifier.revise(first, logits.to_vec())))
-                    .collect()
-            }
-            None => labelled
-                .iter()
-                .map(|it| Some(believe(it.encoder.as_ref()?, encoder_head.as_ref()?.calibration.get(it.chinese))))
-                .collect(),
+    fn compare_tiers(
+        &self,
+        trials: &[Trial],
+        model: &ModelPart,
+        encoder_head: Option<&EncoderHead>,
+        cache: &Cache,
+    ) -> Result<ByScript<HeldOut>> {
+        let texts: Vec<&str> = trials.iter().map(|trial| self.samples[trial.sample].text.as_str()).collect();
+        let logits =
+            self.classifier.map(|it| it.logits(&texts, "the examples for the classifier", cache)).transpose()?;
+        let beliefs = |(at, trial): (usize, &Trial)| {
+            let believe = |candidates, calibration: &ByScript<_>| {
+                Belief::calibrated(candidates, calibration.get(trial.chinese), |intent| self.names[intent])
+            };
+            let filter = believe(&trial.filter, &model.calibration);
+            let sidecar = match self.classifier.zip(logits.as_ref()) {
+                Some((classifier, logits)) => Some(classifier.revise(&filter, logits.row(at).to_vec())),
+                None => encoder_head.zip(trial.encoder.as_ref()).map(|(head, it)| believe(it, &head.calibration)),
+            };
+            Some((self.names[trial.intent?], filter, sidecar))
         };
-        let held_out = calibrate::by_script(&trials, |chinese| {
-            let verdicts = labelled.iter().zip(first.iter().zip(&second)).filter(|(trial, _)| trial.chinese == chinese);
-            HeldOut::new(
-                verdicts
-                    .filter_map(|(trial, (first, second))| Some((self.names[trial.intent?], first, second.as_ref()))),
-            )
+        let mut held_out = calibrate::by_script(trials, |chinese| {
+            HeldOut::new(trials.iter().enumerate().filter(|(_, trial)| trial.chinese == chinese).filter_map(beliefs))
         });
-        let mut held_out = held_out;
-        if self.classifier.is_none() && self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese) {
-            held_out.chinese.sidecar_helps = false;
-        }
-        let warnings = self.warnings(&labelled);
-        Ok(Fitted { model, encoder_head, held_out, warnings })
+        held_out.chinese.sidecar_helps &= self.classifier.is_some() || !self.cannot_read_chinese();
+        Ok(held_out)
+    }
+
+    fn cannot_read_chinese(&self) -> bool {
+        self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese)
     }
 
     fn fit_without(&self, fold: Option<usize>) -> (ModelPart, Option<EncoderHead>) {
@@ -195,12 +198,11 @@ impl Fitter<'_> {
         Ok(trials)
     }
 
-    fn warnings(&self, trials: &[&Trial]) -> Vec<String> {
+    fn warnings(&self, trials: &[Trial]) -> Vec<String> {
         let mut counts = vec![0; self.names.len()];
         let mut confusions: BTreeMap<(usize, usize), usize> = BTreeMap::new();
-        for (truth, guess) in
-            trials.iter().filter_map(|it| Some((it.intent?, it.encoder.as_ref().unwrap_or(&it.filter).first()?.intent)))
-        {
+        let outcome = |it: &Trial| Some((it.intent?, it.encoder.as_ref().unwrap_or(&it.filter).first()?.intent));
+        for (truth, guess) in trials.iter().filter_map(outcome) {
             counts[truth] += 1;
             if truth != guess {
                 *confusions.entry((truth.min(guess), truth.max(guess))).or_default() += 1;
@@ -213,8 +215,7 @@ impl Fitter<'_> {
             (confused >= 3 && confused as f32 >= TOO_ALIKE * total as f32)
                 .then(|| format!("`{}` and `{}` ({confused} of {total} confused)", self.names[a], self.names[b]))
         });
-        let is_unread =
-            self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese) && trials.iter().any(|it| it.chinese);
+        let is_unread = self.cannot_read_chinese() && trials.iter().any(|it| it.chinese);
         let unread = is_unread.then(|| {
             "the encoder does not read Chinese, which is classified by its characters alone; \
              a multilingual `intents.encoder` needs fewer examples"

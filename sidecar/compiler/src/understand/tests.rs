@@ -60,10 +60,7 @@ fn n_grams(more: &str) -> String {
     format!("intents:\n  encoder: none{EXAMPLES}{more}")
 }
 
-/// The examples under the default encoder, whose vocabulary is encoded once for all runs.
-static ENCODED: LazyLock<Project> = LazyLock::new(|| {
-    Project::load(compile_in(Path::new("."), &signalbox_files::cache_dir(), &format!("intents:{EXAMPLES}")).unwrap())
-});
+static ENCODED: LazyLock<Project> = LazyLock::new(|| Project::encoded(&format!("intents:{EXAMPLES}")));
 
 fn history<'a>(asked: &[&'a str]) -> Vec<Turn<'a>> {
     asked.iter().map(|&text| Turn { from_user: true, text: text.into() }).collect()
@@ -72,6 +69,13 @@ fn history<'a>(asked: &[&'a str]) -> Vec<Turn<'a>> {
 impl Project {
     fn new(yaml: &str) -> Self {
         Self::load(try_compile(yaml).unwrap())
+    }
+
+    /// Under the default encoder, whose vocabulary is encoded once for all tests and runs.
+    fn encoded(yaml: &str) -> Self {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        Self::load(compile_in(Path::new("."), &signalbox_files::cache_dir(), yaml).unwrap())
     }
 
     fn load(compiled: Compiled) -> Self {
@@ -133,6 +137,23 @@ fn a_few_examples_are_enough_for_words_that_they_never_used() {
 }
 
 #[test]
+fn text_that_fits_no_intent_is_other_without_negative_examples() {
+    for project in [&*ENCODED, &Project::new(&n_grams(""))] {
+        for text in ["What is the capital of Australia?", "tell me a joke about owls", "今天天气真不错", "", "?!"]
+        {
+            assert_eq!(project.read(text).intent, OTHER, "{:?}", project.read(text));
+        }
+    }
+}
+
+#[test]
+fn one_intent_is_told_from_everything_else() {
+    let project = Project::encoded(&format!("intents:{}", EXAMPLES.split_once("    vpn:").unwrap().0));
+    assert_eq!(project.read("please reimburse me").intent, "refund");
+    assert_eq!(project.read("What is the capital of Australia?").intent, OTHER);
+}
+
+#[test]
 fn a_follow_up_keeps_the_intent_and_a_change_of_subject_does_not() {
     let asked = ["I forgot my password", "How do I install the VPN client on iOS?"];
     for (text, intent) in [
@@ -167,9 +188,7 @@ fn a_question_at_either_end_of_a_long_message_is_seen() {
 
 #[tokio::test]
 async fn the_encoder_takes_up_english_doubts_and_is_kept_from_chinese_that_it_cannot_read() {
-    let yaml = format!("intents:{EXAMPLES}  thresholds: {{escalate: 1.0}}");
-    LazyLock::force(&ENCODED);
-    let project = Project::load(compile_in(Path::new("."), &signalbox_files::cache_dir(), &yaml).unwrap());
+    let project = Project::encoded(&format!("intents:{EXAMPLES}  thresholds: {{escalate: 1.0}}"));
     let (found, skipped) = project.refined(&[], "give me back what I paid", &Llm::says(None)).await;
     assert_eq!((&*found.intent, found.tier, found.wants_sidecar, skipped), ("refund", Tier::Sidecar, false, vec![]));
     assert!(!project.read("这个能退吗").wants_sidecar);

@@ -30,6 +30,8 @@ pub enum Role {
     Person,
     /// "this", with or without a noun.
     Pointer,
+    /// It is relative to a place that the conversation has named: "附近".
+    Near,
     /// A greeting or thanks, which needs no subject.
     Courtesy,
     /// Any other small word.
@@ -37,7 +39,7 @@ pub enum Role {
 }
 
 /// Entries are parted by spaces, and `_` joins the words of one.
-const WORDS: [(Role, &str); 14] = [
+const WORDS: [(Role, &str); 15] = [
     (
         Role::Aspect,
         "advantage alternative amount answer application area argument article aspect author background benefit \
@@ -64,7 +66,7 @@ const WORDS: [(Role, &str); 14] = [
          solve start stay stop suggest take took taken talk tell think treat tried try turn understand update used \
          using visit want win won work write wrote written \
          告诉 介绍 知道 了解 请问 帮忙 帮 想 要 需要 使用 用 配置 设置 安装 开启 启用 关闭 禁用 修改 删除 取消 申请 查询 \
-         查看 查 看 找 推荐 支持 解决 处理 解释 说明 说 做 办 弄 去 提供 收费 举 试 继续",
+         查看 查 看 找 推荐 支持 解决 处理 解释 说明 说 做 办 弄 去 提供 收费 举 试 继续 发 联系 记",
     ),
     (
         Role::Vague,
@@ -85,14 +87,15 @@ const WORDS: [(Role, &str); 14] = [
     (Role::Joint, "and because but if or unless when whether while 但是 因为 所以 如果 而且"),
     (Role::Opener, "what_about how_about same_for what_if 那么 那 换成 要是"),
     (Role::Speaker, "i we you 我 我们 你 您"),
-    (Role::Thing, "it its 它"),
+    (Role::Thing, "it its 它 它家 他家"),
     (Role::Things, "they them their 它们 他们 她们"),
     (Role::Person, "he him his she her 他 她"),
     (Role::Pointer, "this that these those 这 这个 那个 这些 那些 这家 那家 这种 那种 这款 这里 那里 这儿 那儿 该"),
+    (Role::Near, "附近 周边 周围 旁边"),
     (
         Role::Courtesy,
-        "hello hi hey thanks thank bye goodbye cheers morning who_are_you how_are_you \
-         你好 您好 谢谢 多谢 感谢 再见 拜拜 你是谁",
+        "hello hi hey thanks thank bye goodbye cheers morning who_are_you how_are_you 你是谁 \
+         你好 您好 谢谢 多谢 感谢 再见 拜拜",
     ),
     (
         Role::Filler,
@@ -103,9 +106,10 @@ const WORDS: [(Role, &str); 14] = [
          is_it_possible it_is_possible is_it_true is_it_better is_it_ok is_it_okay is_it_safe_to is_it_necessary \
          time_is_it day_is_it it_take_to it_cost_to it_mean_to it_mean_if it_mean_when it_like_to it_seems it_looks_like \
          it_rain it_raining it_snow it_snowing it_going_to_rain it_going_to_snow this_morning this_afternoon \
-         this_evening this_week this_weekend this_month this_year these_days so_that \
+         this_evening this_week this_weekend this_month this_year this_season these_days so_that \
          的 了 吗 呢 吧 啊 呀 么 嘛 是 有 没有 没 不 会 能 可以 能否 是否 应该 请 把 被 什么 怎么 怎样 怎么样 如何 为什么 \
-         多少 多久 多少钱 哪 哪些 哪个 哪里 哪儿 什么时候 谁 几 个 一个 好的 好 这周 这个月",
+         多少 多久 多少钱 哪 哪些 哪个 哪里 哪儿 什么时候 谁 几 个 一个 这周 这个月 \
+         好的 好 嗯 哦 噢 哈 啦 哇 行 啥 咋 不错 知道了 明白 麻烦",
     ),
 ];
 

@@ -33,6 +33,8 @@ pub struct IntentReport {
     filter_alone: Quality,
     /// The share of rows for which the filter called the sidecar.
     left_filter: Option<f64>,
+    /// The same among the rows that have an intent.
+    in_scope_left_filter: Option<f64>,
     /// The rows for which a later tier failed or was late.
     degraded: usize,
     /// Labels that name no intent, and were counted as `other`.
@@ -112,6 +114,9 @@ impl Evaluator<'_> {
             funnel: Quality::of(&cases, |outcome| &outcome.last),
             filter_alone: Quality::of(&cases, |outcome| &outcome.filter),
             left_filter: share(cases.iter().map(|case| case.outcome.filter.wants_sidecar)),
+            in_scope_left_filter: share(
+                cases.iter().filter(|case| case.expected != OTHER).map(|case| case.outcome.filter.wants_sidecar),
+            ),
             degraded: cases.iter().filter(|case| case.outcome.is_degraded).count(),
             unknown_labels,
             tiers: tiers(&cases),

@@ -1,24 +1,40 @@
 //! Learns from held-out predictions what a tier's measures are worth.
 
-use ndarray::{Array1, aview1};
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
-use signalbox_core::understand::belief::{Belief, Candidate, rank};
+use signalbox_core::understand::belief::{Belief, Candidate, dot, rank};
 use signalbox_protocol::understand::parts::{ByScript, Calibration};
 
-use super::knob;
 use super::minimise::minimise;
 
-/// Where the ranking weights start, and stay unless the trials say otherwise.
-pub const FILTER_PRIOR: [f32; 3] = [1.0, 0.0, 0.0];
-pub const ENCODER_PRIOR: [f32; 3] = [0.3, 2.0, 0.7];
-/// How firmly each is held there. The middle measure is a cosine, whose weight is naturally larger.
+/// What is assumed of a tier's measures before any trial.
+#[derive(Clone, Copy)]
+pub struct Prior {
+    /// The ranking weights, which stay unless the trials say otherwise.
+    ranking: [f32; 3],
+    /// How much each measure, and the winner's probability, says about being in scope.
+    scope: [f32; 4],
+}
+
+pub const FILTER_PRIOR: Prior = Prior { ranking: [1.0, 0.0, 0.0], scope: [1.0, 2.0, 1.0, 0.5] };
+pub const ENCODER_PRIOR: Prior = Prior { ranking: [0.3, 2.0, 0.7], scope: [0.3, 2.0, 1.0, 0.5] };
+/// The assumed odds that a message is out of scope.
+const OUT_OF_SCOPE_ODDS: f32 = 0.12;
+/// No more than this share of rightly classified held-out examples, and this many more, are ever given up as out of scope.
+const MOST_REJECTED: f32 = 0.005;
+const OUTLIERS: f32 = 2.0;
+const NOTHING_OUT_OF_SCOPE: [f32; 5] = [0.0, 0.0, 0.0, 0.0, 4.0];
+const LEAST_SPREAD: f32 = 0.05;
+/// How firmly each ranking weight is held. The middle measure is a cosine, whose weight is naturally larger.
 const FIRMNESS: [f32; 3] = [2.0, 0.1, 2.0];
 /// A script with fewer held-out examples takes the other's calibration.
 const FEWEST_TRIALS: usize = 5;
 /// No message this sure is worth a callout.
-const HIGHEST_THRESHOLD: f32 = 0.97;
-/// With fewer disagreements than this the trials prove nothing, and a later tier is trusted unless it loses.
-const TELLING_DISAGREEMENTS: f32 = 12.0;
+const HIGHEST_THRESHOLD: f32 = 0.95;
+/// With fewer disagreements than this, two tiers are compared by the probability that they gave to the truth.
+const TELLING_DISAGREEMENTS: f32 = 25.0;
+/// In standard deviations.
+const SIGNIFICANCE: f32 = 1.5;
 
 /// A prediction for a text that the model has not seen.
 pub struct Trial {
@@ -38,12 +54,12 @@ pub fn by_script<T>(trials: &[Trial], make: impl Fn(bool) -> T) -> ByScript<T> {
     ByScript::from_fn(|chinese| make(chinese ^ (count(chinese) < FEWEST_TRIALS.min(count(!chinese)))))
 }
 
-pub fn fit(trials: &[Trial], tier: impl Fn(&Trial) -> Option<&[Candidate]>, prior: [f32; 3]) -> ByScript<Calibration> {
+pub fn fit(trials: &[Trial], tier: impl Fn(&Trial) -> Option<&[Candidate]>, prior: Prior) -> ByScript<Calibration> {
     by_script(trials, |chinese| {
         let trials: Vec<_> =
             trials.iter().filter(|it| it.chinese == chinese).filter_map(|it| Some((it, tier(it)?))).collect();
-        let ranking = fit_ranking(&trials, prior);
-        Calibration { ranking, scope: fit_scope(&trials, &ranking) }
+        let ranking = fit_ranking(&trials, prior.ranking);
+        Calibration { ranking, scope: fit_scope(&trials, &ranking, prior.scope) }
     })
 }
 
@@ -64,49 +80,51 @@ fn fit_ranking(trials: &[(&Trial, &[Candidate])], prior: [f32; 3]) -> [f32; 3] {
     std::array::from_fn(|at| weights[at])
 }
 
-/// Logistic regression of held-out examples against out-of-scope examples and the background.
-fn fit_scope(trials: &[(&Trial, &[Candidate])], ranking: &[f32; 3]) -> [f32; 5] {
-    let (mut inside, mut outside, mut background) = (Vec::new(), Vec::new(), Vec::new());
+/// Where held-out examples end and out-of-scope text begins.
+///
+/// The measures agree too closely for a few dozen trials to weigh them, so they are merged into one score in fixed
+/// proportions, and only that score's two bell curves are fitted.
+fn fit_scope(trials: &[(&Trial, &[Candidate])], ranking: &[f32; 3], proportions: [f32; 4]) -> [f32; 5] {
+    let (mut inside, mut outside, mut right) = (Vec::new(), Vec::new(), Vec::new());
     for (trial, candidates) in trials.iter().filter(|(trial, it)| it.first().map(|it| it.intent) != trial.other) {
-        let evidence = Array1::from_iter(rank(candidates, ranking).1);
-        match trial.intent {
-            None => background.push(evidence),
-            intent if intent == trial.other => outside.push(evidence),
-            Some(_) => inside.push(evidence),
+        let (shares, [evidence @ .., _]) = rank(candidates, ranking);
+        let winner = candidates.iter().zip(shares).max_by(|a, b| a.1.total_cmp(&b.1));
+        if winner.map(|(candidate, _)| candidate.intent) == trial.intent {
+            right.push(evidence);
         }
+        let is_inside = trial.intent.is_some() && trial.intent != trial.other;
+        if is_inside { &mut inside } else { &mut outside }.push(evidence);
     }
-    if inside.is_empty() {
-        return [0.0, 0.0, 0.0, 0.0, 4.0];
+    let [a, b, c, d] = std::array::from_fn(|at| {
+        let [inside, outside] = [&inside, &outside].map(|rows| Bell::of(&sorted(rows.iter().map(|row| row[at]))));
+        let variance = (inside.variance + outside.variance) / 2.0 + (inside.mean - outside.mean).powi(2) / 4.0;
+        proportions[at] / variance.sqrt().max(LEAST_SPREAD)
+    });
+    let [inside, mut outside, right] =
+        [inside, outside, right].map(|rows| sorted(rows.iter().map(|row| dot(row, &[a, b, c, d]))));
+    // A background text that fits an intent better than many of its own examples do is in scope after all.
+    outside.retain(|&score| score <= quantile(&inside, 0.25));
+    let (known, unknown) = (Bell::of(&inside), Bell::of(&outside));
+    if right.is_empty() || outside.is_empty() || known.mean <= unknown.mean {
+        return NOTHING_OUT_OF_SCOPE;
     }
-    // A background text that is nearer to an intent than many of its own examples is in scope after all.
-    let nearness = quantile(&sorted(inside.iter().map(|evidence| evidence[1])), knob("TRIM", 0.25));
-    outside.extend(background.into_iter().filter(|evidence| evidence[1] <= nearness));
+    let slope = (known.mean - unknown.mean) / ((known.variance + unknown.variance) / 2.0).max(LEAST_SPREAD);
+    let even_odds = (known.mean + unknown.mean) / 2.0 + OUT_OF_SCOPE_ODDS.ln() / slope;
+    let boundary = even_odds.min(quantile(&right, MOST_REJECTED + OUTLIERS / right.len() as f32));
+    [a, b, c, d, -boundary].map(|weight| weight * slope)
+}
 
-    let odds = knob("ODDS", 0.08);
-    let classes = [(&inside, 1.0, 1.0 - odds), (&outside, 0.0, odds)];
-    let mean = |rows: &[Array1<f32>], map: &dyn Fn(&Array1<f32>) -> Array1<f32>| {
-        rows.iter().fold(Array1::<f32>::zeros(5), |sum, row| sum + map(row)) / rows.len().max(1) as f32
-    };
-    let mut centre = (mean(&inside, &Array1::clone) + mean(&outside, &Array1::clone)) / 2.0;
-    centre[4] = 0.0;
-    let square = |row: &Array1<f32>| (row - &centre).pow2();
-    let spread = ((mean(&inside, &square) + mean(&outside, &square)) / 2.0).sqrt().mapv(|it| it.max(0.05));
-    let penalty = knob("SPEN", 0.1) / inside.len().min(300) as f32;
-    let weights = minimise(Array1::zeros(5), 100, |weights| {
-        let mut gradient = weights * penalty;
-        gradient[4] *= 0.01;
-        let mut loss = f64::from(gradient.dot(weights) / 2.0);
-        for (rows, target, share) in classes {
-            let weight = share / rows.len() as f32;
-            for evidence in rows.iter().map(|row| (row - &centre) / &spread) {
-                let in_scope = 1.0 / (1.0 + (-evidence.dot(weights)).exp());
-                loss -= f64::from(weight * (1.0 - (in_scope - target).abs()).max(1e-9).ln());
-                gradient.scaled_add(weight * (in_scope - target), &evidence);
-            }
-        }
-        (loss, gradient)
-    }) / spread;
-    std::array::from_fn(|at| if at == 4 { weights[at] - weights.dot(&centre) } else { weights[at] })
+struct Bell {
+    mean: f32,
+    variance: f32,
+}
+
+impl Bell {
+    fn of(values: &[f32]) -> Self {
+        let values = aview1(values);
+        let mean = values.mean().unwrap_or(0.0);
+        Self { mean, variance: (&values - mean).pow2().mean().unwrap_or(0.0) }
+    }
 }
 
 fn sorted(values: impl Iterator<Item = f32>) -> Vec<f32> {
@@ -116,7 +134,7 @@ fn sorted(values: impl Iterator<Item = f32>) -> Vec<f32> {
 }
 
 fn quantile(sorted: &[f32], share: f32) -> f32 {
-    sorted.get((sorted.len() as f32 * share) as usize).copied().unwrap_or(1.0)
+    sorted.get((sorted.len() as f32 * share) as usize).or(sorted.last()).copied().unwrap_or(1.0)
 }
 
 /// How the tiers fared on held-out examples.
@@ -130,22 +148,28 @@ pub struct HeldOut {
 
 impl HeldOut {
     /// Takes each example's intent, the filter's belief and the sidecar's.
-    pub(super) fn new<'a>(beliefs: impl Iterator<Item = (&'a str, &'a Belief<'a>, Option<&'a Belief<'a>>)>) -> Self {
-        let (mut confidences, mut has_opinions) = (Vec::new(), false);
-        let (mut wins, mut losses) = (0.0_f32, 0.0_f32);
+    pub(super) fn new<'a>(beliefs: impl Iterator<Item = (&'a str, Belief<'a>, Option<Belief<'a>>)>) -> Self {
+        let mut confidences = Vec::new();
+        let (mut wins, mut losses, mut gain) = (0.0_f32, 0.0_f32, 0.0);
         for (truth, filter, sidecar) in beliefs {
             confidences.push(filter.verdict(None).1);
-            has_opinions |= sidecar.is_some();
-            match sidecar.map(|sidecar| (filter.verdict(None).0 == truth, sidecar.verdict(None).0 == truth)) {
-                Some((false, true)) => wins += 1.0,
-                Some((true, false)) => losses += 1.0,
+            let Some(sidecar) = sidecar else { continue };
+            let likelihood = |belief: &Belief<'_>| belief.probability(truth).max(1e-3).ln();
+            gain += likelihood(&sidecar) - likelihood(&filter);
+            match (filter.verdict(None).0 == truth, sidecar.verdict(None).0 == truth) {
+                (false, true) => wins += 1.0,
+                (true, false) => losses += 1.0,
                 _ => {}
             }
         }
-        // A sign test: the lead must be more than chance would give.
-        let lead = if wins + losses < TELLING_DISAGREEMENTS { -1.0 } else { (wins + losses).sqrt() };
-        tracing::debug!("intents: on held-out examples the sidecar's tier won {wins} and lost {losses}");
-        Self { confidences: sorted(confidences.into_iter()), sidecar_helps: has_opinions && wins - losses >= lead }
+        // A sign test where it has the power: the lead must be more than chance would give.
+        let disagreements = wins + losses;
+        let sidecar_helps = if disagreements < TELLING_DISAGREEMENTS {
+            gain > 0.0
+        } else {
+            wins - losses > SIGNIFICANCE * disagreements.sqrt()
+        };
+        Self { confidences: sorted(confidences.into_iter()), sidecar_helps }
     }
 
     /// The confidence under which this `share` of the examples fell.

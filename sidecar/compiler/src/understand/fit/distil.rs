@@ -6,18 +6,18 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use ndarray::{Array2, ArrayView1, Axis, concatenate};
+use ndarray::{Array2, ArrayView1, Axis};
 use serde_json::Value;
 use signalbox_core::understand::model::features::{self, LONGEST_COMPOUND};
 use signalbox_core::understand::model::matrix::LANES;
 use signalbox_core::understand::table::{Key, Table};
 use signalbox_core::understand::text::{Kind, Text, View, is_han, normalise};
 use signalbox_files::{FileError, read_text};
-use signalbox_search::{Embedder, in_parallel};
+use signalbox_search::in_parallel;
 
 use super::augment::{Thesaurus, variations};
 use super::linear::{Bag, pool, principal_axes, ridge, scatter, unit_rows};
-use super::{Sample, Training, knob};
+use super::{Encoder, READABLE, Sample, Training};
 use crate::understand::Result;
 use crate::understand::cache::Cache;
 
@@ -28,6 +28,10 @@ const MOST_LATIN: usize = 26_000;
 const MOST_CHINESE: usize = 12_000;
 /// The most words that are added from the examples.
 const MOST_OWN: usize = 10_000;
+/// How much the vocabulary at large counts, beside the examples, in choosing the directions to keep.
+const GENERAL_SHARE: f32 = 0.3;
+const MAP_PENALTY: f32 = 10.0;
+const CORRECTION_PENALTY: f32 = 0.7;
 const CORRECTION_PASSES: usize = 3;
 
 /// The encoder's view of the samples.
@@ -48,22 +52,22 @@ pub struct Teacher {
 }
 
 impl Teacher {
-    pub fn new(encoder: &Embedder, tokenizer: &Path, samples: &[Sample], cache: &Cache) -> Result<Self> {
+    pub fn new(Encoder { model: encoder, tokenizer }: &Encoder, samples: &[Sample], cache: &Cache) -> Result<Self> {
         let embed = |purpose: &str, texts: &[&str]| {
             cache.vectors(encoder.fingerprint(), purpose, texts, |batch| {
                 Ok(in_parallel(batch, |it| encoder.embed_query(it))?)
             })
         };
-        let reads = |text: &str| encoder.understands(text) >= super::READABLE;
+        let reads = |text: &str| encoder.understands(text) >= READABLE;
         let mut words = vocabulary(tokenizer, reads)?;
-        let general = embed("the vocabulary", &words.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let mut word_vectors = embed("the vocabulary", &words.iter().map(String::as_str).collect::<Vec<_>>())?;
         let own = own_words(samples, &words, reads);
-        let own_vectors = embed("the examples' own words", &own)?.into_shape_with_order((own.len(), general.ncols()));
-        let all = concatenate![Axis(0), general, own_vectors.expect("every vector has the encoder's length")];
         // What all lone words share says only that they are lone words.
-        let word_vectors = unit_rows(
-            (all - general.mean_axis(Axis(0)).expect("the vocabulary is not empty")).as_standard_layout().into_owned(),
-        );
+        let shared = word_vectors.mean_axis(Axis(0)).expect("the vocabulary is not empty");
+        for vector in embed("the examples' own words", &own)?.rows() {
+            word_vectors.push_row(vector).expect("every vector has the encoder's length");
+        }
+        let word_vectors = unit_rows(word_vectors - shared);
         words.extend(own.into_iter().map(str::to_owned));
         let pieces = Table::new(words.iter().enumerate().map(|(row, word)| (Key::of(word), row as u32)));
 
@@ -82,7 +86,7 @@ impl Teacher {
             lessons.push((bags.len(), variation.sources));
             bags.push(bag(&pieces, Text::new(variation.text).view()));
         }
-        let spread = scatter(vectors.view()) + scatter(word_vectors.view()) * knob("GENERAL", 0.3);
+        let spread = scatter(vectors.view()) + scatter(word_vectors.view()) * GENERAL_SHARE;
         let axes = principal_axes(&spread, WIDTH.min(vectors.ncols() / LANES * LANES));
         Ok(Self { reads_chinese: reads("中文"), pieces, bags, rows, vectors, lessons, words: word_vectors, axes })
     }
@@ -107,17 +111,18 @@ impl Teacher {
 
         // Where the examples say nothing, a word keeps the direction that the encoder gave it.
         let projected = inputs.dot(&self.axes);
-        let scale = ((&projected * &targets).sum() / projected.pow2().sum().max(1e-6)).max(0.1) * knob("PRIOR", 1.0);
-        let map = ridge(&inputs, &(&targets - projected * scale), knob("MAP", 10.0)) + &self.axes * scale;
+        let scale = ((&projected * &targets).sum() / projected.pow2().sum().max(1e-6)).max(0.1);
+        let map = ridge(&inputs, &(&targets - projected * scale), MAP_PENALTY) + &self.axes * scale;
         let mut words = self.words.dot(&map);
-        correct(&mut words, &bags, targets - inputs.dot(&map));
+        // Variations repeat their examples' words, which is no more evidence about them.
+        let repetition = bags.len().max(1) as f32 / training.len() as f32;
+        correct(&mut words, &bags, targets - inputs.dot(&map), CORRECTION_PENALTY * repetition.max(1.0).sqrt());
         words
     }
 }
 
 /// Moves each word so as to lessen the `errors` of the texts that hold it: ridge regression by coordinate descent.
-fn correct(words: &mut Array2<f32>, bags: &[&Bag], mut errors: Array2<f32>) {
-    let penalty = knob("CORRECT", 2.0);
+fn correct(words: &mut Array2<f32>, bags: &[&Bag], mut errors: Array2<f32>, penalty: f32) {
     let mut uses: Vec<Bag> = vec![Vec::new(); words.nrows()];
     for (text, bag) in bags.iter().enumerate() {
         bag.iter().for_each(|&(word, weight)| uses[word].push((text, weight)));

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use signalbox_core::understand::belief::{Candidate, shortlist};
 use signalbox_protocol::understand::parts::{ByScript, Calibration};
 
+use super::Training;
 use super::distil::Teacher;
 use super::logistic::Problem;
-use super::{Training, knob};
 
 /// What the sidecar needs to classify an encoder's vector.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,18 +29,7 @@ impl EncoderHead {
             dense.push_row(vector).expect("every vector has the encoder's length");
             labels.push(intent);
         }
-        // The layer is fitted in whitened space, where it converges sooner and overfits less, and then mapped back.
-        let whitening = super::linear::whitening(&dense, &labels, intents);
-        let whitened = dense.dot(&whitening);
-        let length = (whitened.pow2().sum() / labels.len().max(1) as f32).sqrt().max(1e-6);
-        let problem = Problem {
-            dense: &(whitened / length),
-            sparse: &[],
-            labels: &labels,
-            classes: intents,
-            penalty: knob("EPEN", 0.02),
-        };
-        let weights = problem.solve().dense.dot(&whitening.t()) / length;
+        let weights = Problem { dense: &dense, sparse: &[], labels: &labels, classes: intents }.solve().dense;
         Self { weights: weights.iter().copied().collect(), examples, calibration: ByScript::default() }
     }
 

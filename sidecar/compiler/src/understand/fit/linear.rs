@@ -3,6 +3,7 @@
 use ndarray::{Array2, ArrayView2, Axis, s};
 
 const POWER_STEPS: usize = 30;
+const CLUSTERING_STEPS: usize = 8;
 
 /// The matrix `A` for which `Aᵀ (gram + ridge · I) A = I`: the inverse of the transposed Cholesky factor.
 fn inverse_root(gram: &Array2<f32>, ridge: f32) -> Array2<f32> {
@@ -49,7 +50,7 @@ pub fn principal_axes(scatter: &Array2<f32>, count: usize) -> Array2<f32> {
 }
 
 /// The mean of each class's rows.
-pub fn class_means(rows: &Array2<f32>, labels: &[usize], classes: usize) -> Array2<f32> {
+fn class_means(rows: &Array2<f32>, labels: &[usize], classes: usize) -> Array2<f32> {
     let mut sums = Array2::zeros((classes, rows.ncols()));
     let mut counts = Array2::<f32>::zeros((classes, 1));
     for (row, &label) in rows.rows().into_iter().zip(labels).filter(|(row, _)| row.iter().any(|&it| it != 0.0)) {
@@ -59,12 +60,30 @@ pub fn class_means(rows: &Array2<f32>, labels: &[usize], classes: usize) -> Arra
     sums / counts.mapv(|count| count.max(1.0))
 }
 
+/// For each class, `count` unit vectors that its rows cluster around: spherical k-means.
+pub fn prototypes(rows: &Array2<f32>, labels: &[usize], classes: usize, count: usize) -> Array2<f32> {
+    let mut members = vec![Vec::new(); classes];
+    labels.iter().enumerate().for_each(|(row, &label)| members[label].push(row));
+    let mut prototypes = Array2::zeros((classes * count, rows.ncols()));
+    for (members, mut place) in members.iter().zip(prototypes.axis_chunks_iter_mut(Axis(0), count)) {
+        let rows = rows.select(Axis(0), members);
+        let mut clusters: Vec<usize> = (0..members.len()).map(|row| row % count).collect();
+        for _ in 0..CLUSTERING_STEPS {
+            place.assign(&unit_rows(class_means(&rows, &clusters, count)));
+            for (cluster, cosines) in clusters.iter_mut().zip(rows.dot(&place.t()).rows()) {
+                *cluster = (0..count).max_by(|&a, &b| cosines[a].total_cmp(&cosines[b])).unwrap_or(0);
+            }
+        }
+    }
+    prototypes
+}
+
 /// A map that shrinks the directions in which rows of one class differ: phrasing, rather than intent.
 pub fn whitening(rows: &Array2<f32>, labels: &[usize], classes: usize) -> Array2<f32> {
     let filled: Vec<usize> = (0..rows.nrows()).filter(|&at| rows.row(at).iter().any(|&it| it != 0.0)).collect();
     let deviations = (rows - &class_means(rows, labels, classes).select(Axis(0), labels)).select(Axis(0), &filled);
     // Few rows say little about the scatter, so it is blended with a sphere, the more so the fewer they are.
-    let sphere = super::knob("SPHERE", 1.0) + rows.ncols() as f32 / filled.len().max(1) as f32;
+    let sphere = 0.3 + 8.0 * rows.ncols() as f32 / filled.len().max(1) as f32;
     inverse_root(&scatter(deviations.view()), sphere)
 }
 

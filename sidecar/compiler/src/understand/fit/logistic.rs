@@ -8,6 +8,9 @@ use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use super::linear::Bag;
 use super::minimise::minimise;
 
+/// The weight of the weights' squared size against the loss, for rows of about unit length.
+const PENALTY: f32 = 0.015;
+const STEPS: usize = 40;
 /// Rows are taken this many at a time, so that memory does not grow with their product with the classes.
 const BLOCK: usize = 512;
 /// A logit this far below the highest adds nothing that an `f32` can hold.
@@ -20,7 +23,6 @@ pub struct Problem<'a> {
     pub sparse: &'a [Bag],
     pub labels: &'a [usize],
     pub classes: usize,
-    pub penalty: f32,
 }
 
 pub struct Weights {
@@ -47,9 +49,7 @@ impl Problem<'_> {
             counts.iter().map(|it| (self.labels.len() as f32 / self.classes as f32 / it).sqrt()).collect();
 
         let start = Array1::zeros(shape.0 * shape.1 + layout.classes.len());
-        let mut solution =
-            minimise(start, super::knob("STEPS", 40.0) as usize, |point| self.evaluate(point, &layout, &importance))
-                .to_vec();
+        let mut solution = minimise(start, STEPS, |point| self.evaluate(point, &layout, &importance)).to_vec();
         let sparse = solution.split_off(shape.0 * shape.1);
         let weights_of = |at: &Range<usize>| at.clone().map(|at| (layout.classes[at], sparse[at])).collect();
         Weights {
@@ -73,8 +73,8 @@ impl Problem<'_> {
     fn evaluate(&self, point: &Array1<f32>, layout: &Layout, importance: &[f32]) -> (f64, Array1<f32>) {
         const CONTIGUOUS: &str = "a point is one vector that starts with the dense weights";
         let shape = (self.classes, self.dense.ncols());
-        let mut loss = f64::from(self.penalty / 2.0 * point.dot(point));
-        let mut gradient = point * self.penalty;
+        let mut loss = f64::from(PENALTY / 2.0 * point.dot(point));
+        let mut gradient = point * PENALTY;
         let (dense, sparse) = point.as_slice().expect(CONTIGUOUS).split_at(shape.0 * shape.1);
         let (dense_gradient, sparse_gradient) = gradient.as_slice_mut().expect(CONTIGUOUS).split_at_mut(dense.len());
         let dense = ArrayView2::from_shape(shape, dense).expect(CONTIGUOUS);

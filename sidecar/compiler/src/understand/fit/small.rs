@@ -10,9 +10,12 @@ use signalbox_core::understand::table::Key;
 use signalbox_protocol::understand::parts::{ByScript, IntentEntry, ModelPart, Quantised};
 
 use super::distil::Teacher;
-use super::linear::{Bag, class_means, pool, unit_rows, whitening};
+use super::linear::{Bag, pool, prototypes, unit_rows, whitening};
 use super::logistic::Problem;
-use super::{Sample, Training, knob};
+use super::{Sample, Training};
+
+const EXAMPLES_PER_PROTOTYPE: f32 = 8.0;
+const MOST_PROTOTYPES: usize = 12;
 
 /// An uncalibrated model of the `training` samples.
 pub fn fit(names: &[&str], samples: &[Sample], training: &Training, teacher: Option<&Teacher>) -> ModelPart {
@@ -29,10 +32,12 @@ pub fn fit(names: &[&str], samples: &[Sample], training: &Training, teacher: Opt
         }
         None => (Array2::zeros((0, 0)), Array2::zeros((training.len(), 0))),
     };
-    let gram_weight = knob("GRAM", 0.7);
-    let (grams, sparse) = grams(training.iter().map(|&(at, _)| &samples[at]), gram_weight);
-    let problem =
-        Problem { dense: &dense, sparse: &sparse, labels: &labels, classes: names.len(), penalty: knob("PEN", 0.02) };
+    let per_intent = training.len() as f32 / names.len() as f32;
+    // N-grams know nothing but the examples, so they count for more the more there are.
+    let gram_weight = if teacher.is_some() { (0.45 + per_intent / 180.0).min(1.0) } else { 0.7 };
+    let clusters = ((per_intent / EXAMPLES_PER_PROTOTYPE) as usize).clamp(1, MOST_PROTOTYPES);
+    let (grams, sparse) = grams(samples, training, gram_weight);
+    let problem = Problem { dense: &dense, sparse: &sparse, labels: &labels, classes: names.len() };
     let weights = problem.solve();
 
     let records = grams.into_iter().zip(weights.sparse).map(|((key, rarity), mut weights)| {
@@ -45,7 +50,7 @@ pub fn fit(names: &[&str], samples: &[Sample], training: &Training, teacher: Opt
         pieces: teacher.map(|teacher| teacher.pieces.0.clone()).unwrap_or_default(),
         vectors: quantised(&vectors),
         head: quantised(&weights.dense),
-        centroids: quantised(&unit_rows(class_means(&dense, &labels, names.len()))),
+        prototypes: quantised(&prototypes(&dense, &labels, names.len(), clusters)),
         grams: postings.grams.0,
         postings: postings.records,
         posting_scale: postings.scale,
@@ -57,19 +62,22 @@ fn quantised(matrix: &Array2<f32>) -> Quantised {
     quantise(&matrix.iter().copied().collect::<Vec<_>>(), matrix.ncols())
 }
 
-/// The samples' n-grams with their rarities, and each sample as a vector of rarities of this `length`.
-fn grams<'a>(samples: impl Iterator<Item = &'a Sample>, length: f32) -> (Vec<(Key, u8)>, Vec<Bag>) {
-    let mut counts: BTreeMap<Key, f32> = BTreeMap::new();
-    let texts: Vec<Vec<Key>> = samples
-        .map(|sample| {
-            let mut keys = Vec::new();
-            features::grams(sample.text.view(), |key| keys.push(key));
-            keys.sort_unstable();
-            keys.chunk_by(Key::eq).for_each(|same| *counts.entry(same[0]).or_default() += 1.0);
-            keys
-        })
-        .collect();
-    let idf = |count: f32| ((texts.len() as f32 + 1.0) / (count + 1.0)).ln() + 1.0;
+/// The training samples' n-grams with their rarities, and each sample as a vector of rarities of this `length`.
+fn grams(samples: &[Sample], training: &Training, length: f32) -> (Vec<(Key, u8)>, Vec<Bag>) {
+    let keys_of = |sample: &Sample| {
+        let mut keys = Vec::new();
+        features::grams(sample.text.view(), |key| keys.push(key));
+        keys.sort_unstable();
+        keys
+    };
+    let texts: Vec<Vec<Key>> = training.iter().map(|&(at, _)| keys_of(&samples[at])).collect();
+    // A dozen examples cannot show that "what is the" is common. The background can.
+    let background: Vec<Vec<Key>> = samples.iter().filter(|sample| sample.intent.is_none()).map(keys_of).collect();
+    let mut counts: BTreeMap<Key, f32> = texts.iter().flatten().map(|&key| (key, 0.0)).collect();
+    for same in texts.iter().chain(&background).flat_map(|keys| keys.chunk_by(Key::eq)) {
+        counts.entry(same[0]).and_modify(|count| *count += 1.0);
+    }
+    let idf = |count: f32| ((texts.len() + background.len()) as f32 / (count + 1.0)).ln() + 1.0;
     let rarity = |count| (f32::from(UNSEEN) * idf(count) / idf(0.0)).round() as u8;
     let grams: Vec<(Key, u8)> = counts.into_iter().map(|(key, count)| (key, rarity(count))).collect();
     let bag = |keys: &Vec<Key>| {
