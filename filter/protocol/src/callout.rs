@@ -109,6 +109,8 @@ pub enum Skipped {
     Policy,
     /// A later classifier tier could not be asked.
     Intent,
+    /// The LLM judge could not be asked.
+    Judge,
     /// The LLM rewrite could not be asked.
     Rewrite,
     /// The tenant's rate limits could not be checked.
@@ -123,6 +125,7 @@ impl Skipped {
         match self {
             Self::Policy => "policy",
             Self::Intent => "intent",
+            Self::Judge => "judge",
             Self::Rewrite => "rewrite",
             Self::Limits => "limits",
             Self::Knowledge => "knowledge",

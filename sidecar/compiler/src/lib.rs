@@ -1,3 +1,16 @@
-//! Turns signalbox.yaml into a checked config and a policy bundle.
+//! Turns `signalbox.yaml` into a checked config and a policy bundle.
+//!
+//! [`Project::load`] reads and checks the file, which is quick and needs no network. [`Project::compile`] fetches
+//! tokenizers, fits the classifier and packs the bundle.
 
+pub mod config;
+mod lower;
+mod package;
+mod project;
+mod tokenizer;
 pub mod understand;
+
+pub use lower::{BUILTIN_ORIGIN, BUILTIN_PATH, JWT_PAYLOAD_KEY};
+pub use package::Package;
+pub use project::{Compiled, Project};
+pub use tokenizer::vocabulary;

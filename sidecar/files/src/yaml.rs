@@ -29,6 +29,11 @@ impl YamlFile {
         &self.path
     }
 
+    /// Whether the file on disk still says what was read.
+    pub fn is_current(&self) -> bool {
+        read_text(&self.path).is_ok_and(|text| text == self.text)
+    }
+
     /// Parses the file. Duplicate keys are errors, and only `true` and `false` are booleans.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         let mut options = serde_saphyr::Options::default();

@@ -1,0 +1,41 @@
+//! The sidecar's HTTP API. Each group of routes has a file of its own.
+
+mod auth;
+mod error;
+mod filter;
+mod responder;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+pub use self::auth::Principal;
+pub use self::error::{ApiError, Json};
+use crate::sidecar::Sidecar;
+
+/// What every handler can extract.
+pub type Shared = State<Arc<Sidecar>>;
+
+pub fn router(sidecar: Arc<Sidecar>) -> Router {
+    let private = Router::new().merge(filter::routes()).merge(responder::routes());
+    let metrics = async |State(sidecar): Shared| {
+        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
+    };
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        // The port opens only once the config and its knowledge are loaded.
+        .route("/readyz", get(async || "ok\n"))
+        .route("/metrics", get(metrics))
+        .route("/filter.wasm", get(async || ([(CONTENT_TYPE, "application/wasm")], crate::FILTER_MODULE)))
+        .merge(private.route_layer(axum::middleware::from_fn_with_state(Arc::clone(&sidecar), auth::require_token)))
+        .fallback(async || ApiError::not_found("there is nothing at this path"))
+        .with_state(sidecar)
+}
+
+/// A header's value, if it is there and is text.
+pub fn header<'h>(headers: &'h axum::http::HeaderMap, name: &str) -> Option<&'h str> {
+    str::from_utf8(headers.get(name)?.as_bytes()).ok()
+}

@@ -1,0 +1,77 @@
+//! What the filter calls.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::header::{CONTENT_TYPE, ETAG};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use bytes::Bytes;
+use signalbox_protocol::bundle::{CHUNK_PATH, MANIFEST_PATH};
+use signalbox_protocol::callout::{Callout, Decision};
+use signalbox_protocol::report::Report;
+use signalbox_protocol::{VERSION, headers};
+
+use super::{ApiError, Json, Shared, header};
+use crate::callout::{self, Effects, limits};
+use crate::metrics;
+use crate::sidecar::Sidecar;
+
+/// A full batch of records, each with several sources.
+const MAX_BODY_BYTES: usize = 32 << 20;
+
+pub fn routes() -> Router<Arc<Sidecar>> {
+    Router::new()
+        .route(MANIFEST_PATH, get(manifest))
+        .route(&format!("{CHUNK_PATH}{{digest}}"), get(chunk))
+        .route(signalbox_protocol::callout::PATH, post(decide))
+        .route(signalbox_protocol::report::PATH, post(report))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+}
+
+async fn manifest(State(sidecar): Shared, request: HeaderMap) -> Response {
+    let running = header(&request, "if-none-match").unwrap_or_default().trim_matches('"');
+    if let Some((proxy, worker)) = header(&request, headers::PROXY).zip(header(&request, headers::WORKER)) {
+        sidecar.proxies.saw(proxy, worker, running);
+    }
+    let generation = sidecar.current();
+    let package = &generation.compiled.package;
+    if running == package.id {
+        return StatusCode::NOT_MODIFIED.into_response();
+    }
+    ([(ETAG, format!("\"{}\"", package.id)), (CONTENT_TYPE, "application/json".to_owned())], package.manifest.clone())
+        .into_response()
+}
+
+async fn chunk(State(sidecar): Shared, Path(digest): Path<String>) -> Result<Bytes, ApiError> {
+    sidecar
+        .find(|generation| generation.compiled.package.chunks.get(&digest).cloned())
+        .ok_or_else(|| ApiError::not_found("no such chunk"))
+}
+
+async fn decide(
+    State(sidecar): Shared,
+    request: HeaderMap,
+    Json(question): Json<Callout>,
+) -> Result<Json<Decision>, ApiError> {
+    let generation =
+        sidecar.find(|generation| (generation.bundle.id == question.bundle).then(|| Arc::clone(generation)));
+    let generation = generation.ok_or_else(|| {
+        ApiError::new(StatusCode::CONFLICT, "unknown_bundle", "this sidecar does not have that bundle")
+    })?;
+    Ok(Json(callout::decide(&sidecar, &generation, question, header(&request, "traceparent"), Effects::All).await))
+}
+
+async fn report(State(sidecar): Shared, request: HeaderMap, body: Bytes) -> Result<StatusCode, ApiError> {
+    // The encoding does not describe itself, so another version's report would be misread.
+    if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION) {
+        return Err(ApiError::invalid(format!("this sidecar speaks protocol {VERSION}")));
+    }
+    let Report { settlement, records, lost } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
+    limits::settle(&sidecar.state, settlement).await;
+    records.iter().for_each(metrics::observe);
+    metrics::RECORDS_LOST.inc_by(lost);
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,1 +1,0 @@
-//! The signalbox command and the sidecar's HTTP API.

@@ -1,0 +1,4 @@
+//! Manifests for the proxies in which the filter runs.
+
+pub mod envoy;
+mod upstreams;

@@ -1,0 +1,233 @@
+//! A standalone Envoy: what `up` runs and `render envoy` prints.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use signalbox_compiler::{JWT_PAYLOAD_KEY, Project};
+use signalbox_files::read_text;
+use signalbox_protocol::TOKEN_VARIABLE;
+use signalbox_protocol::plugin::{FailurePolicy, PluginConfig, Role};
+use signalbox_protocol::policy::{Mode, Scope};
+
+use super::upstreams::{self, SIDECAR_CLUSTER};
+
+/// Where the official Envoy images keep the system's certificates.
+pub const IMAGE_CA_FILE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Room in Envoy's buffer for a prompt and passages on top of the largest body.
+const BUFFER_HEADROOM: usize = 1 << 20;
+const CLUSTERS_FILE: &str = "clusters.json";
+const LISTENERS_FILE: &str = "listeners.json";
+
+/// How many instances of the filter run.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Layout {
+    /// One, which needs `allow_on_headers_stop_iteration`.
+    #[default]
+    Single,
+    /// A reader and a holder, which need no flag.
+    Pair,
+}
+
+impl Layout {
+    pub fn roles(self) -> &'static [Role] {
+        match self {
+            Self::Single => &[Role::Single],
+            Self::Pair => &[Role::Reader, Role::Holder],
+        }
+    }
+}
+
+/// Where Envoy gets the module.
+pub enum Module {
+    File(PathBuf),
+    FromSidecar,
+}
+
+pub struct Standalone {
+    pub listen: SocketAddr,
+    /// `host:port`.
+    pub sidecar: String,
+    pub admin_port: Option<u16>,
+    pub layout: Layout,
+    pub module: Module,
+    pub ca_file: PathBuf,
+}
+
+/// This machine's trusted certificates.
+pub fn system_ca_file() -> PathBuf {
+    let usual = [IMAGE_CA_FILE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"].map(PathBuf::from);
+    let named = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
+    named.into_iter().chain(usual).find(|file| file.is_file()).unwrap_or_else(|| IMAGE_CA_FILE.into())
+}
+
+/// The filter's settings in an Envoy that has this module's routes.
+pub fn plugin_config(project: &Project, role: Role) -> PluginConfig {
+    let policy = &project.policy;
+    if role == Role::Holder {
+        return PluginConfig { role, ..PluginConfig::default() };
+    }
+    PluginConfig {
+        role,
+        cluster: SIDECAR_CLUSTER.to_owned(),
+        on_failure: project.config.on_failure,
+        mode: policy.mode,
+        scope: Some(policy.scope.clone()).filter(|scope| *scope != Scope::default()),
+        routed: policy
+            .upstreams
+            .iter()
+            .filter_map(|it| Some((it.name.clone(), it.address.as_ref()?.origin.clone())))
+            .collect(),
+        default_upstream: project.default_upstream().map(|upstream| upstream.name.clone()),
+    }
+}
+
+/// The environment variables that the filter's VM is given.
+pub fn secret_names(project: &Project) -> BTreeSet<&str> {
+    project
+        .policy
+        .upstreams
+        .iter()
+        .filter_map(|upstream| upstream.key_variable.as_deref())
+        .chain([TOKEN_VARIABLE])
+        .collect()
+}
+
+pub fn module_sha256() -> String {
+    Sha256::digest(crate::FILTER_MODULE).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn socket(address: SocketAddr) -> Value {
+    json!({"socket_address": {"address": address.ip(), "port_value": address.port()}})
+}
+
+impl Standalone {
+    /// A bootstrap that holds everything.
+    pub fn bootstrap(&self, project: &Project) -> Result<Value> {
+        let resources = json!({"listeners": [self.listener(project)?], "clusters": self.clusters(project)?});
+        Ok(self.bootstrap_with("static_resources", resources))
+    }
+
+    /// A bootstrap that follows [`Self::resource_files`] in `folder`.
+    pub fn bootstrap_from_files(&self, folder: &Path) -> Value {
+        let source = |name: &str| json!({"path_config_source": {"path": folder.join(name)}});
+        self.bootstrap_with(
+            "dynamic_resources",
+            json!({"cds_config": source(CLUSTERS_FILE), "lds_config": source(LISTENERS_FILE)}),
+        )
+    }
+
+    /// Clusters come first, so that no route names one that is missing.
+    pub fn resource_files(&self, project: &Project) -> Result<[(&'static str, Value); 2]> {
+        let file = |kind: &str, mut resources: Vec<Value>| {
+            resources
+                .iter_mut()
+                .for_each(|resource| resource["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into());
+            json!({"resources": resources})
+        };
+        Ok([
+            (CLUSTERS_FILE, file("cluster.v3.Cluster", self.clusters(project)?)),
+            (LISTENERS_FILE, file("listener.v3.Listener", vec![self.listener(project)?])),
+        ])
+    }
+
+    fn bootstrap_with(&self, key: &str, resources: Value) -> Value {
+        let mut bootstrap = json!({
+            "node": {"id": "signalbox", "cluster": "signalbox"},
+            "overload_manager": {"resource_monitors": [{
+                "name": "envoy.resource_monitors.global_downstream_max_connections",
+                "typed_config": {
+                    "@type": "type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
+                    "max_active_downstream_connections": 50_000,
+                },
+            }]},
+            key: resources,
+        });
+        if let Some(port) = self.admin_port {
+            bootstrap["admin"] = json!({"address": socket(([127, 0, 0, 1], port).into())});
+        }
+        bootstrap
+    }
+
+    fn clusters(&self, project: &Project) -> Result<Vec<Value>> {
+        upstreams::clusters(project, &self.sidecar, &self.ca_file)
+    }
+
+    fn listener(&self, project: &Project) -> Result<Value> {
+        let buffer = project.policy.limits.max_body_bytes + BUFFER_HEADROOM;
+        let router = json!({
+            "name": "envoy.filters.http.router",
+            "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
+        });
+        let filters = self.layout.roles().iter().map(|role| self.wasm_filter(project, *role));
+        let manager = json!({
+            "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+            "stat_prefix": "signalbox",
+            // A reasoning model can be silent for minutes.
+            "stream_idle_timeout": "600s",
+            // On HTTP/2 the window is the buffer.
+            "http2_protocol_options": {"initial_stream_window_size": buffer, "initial_connection_window_size": 2 * buffer},
+            "upgrade_configs": [{"upgrade_type": "websocket"}],
+            "route_config": {"virtual_hosts": [{"name": "signalbox", "domains": ["*"], "routes": upstreams::routes(project)}]},
+            "http_filters": jwt_filter(project)?.into_iter().chain(filters).chain([router]).collect::<Vec<_>>(),
+        });
+        Ok(json!({
+            "name": "signalbox",
+            "address": socket(self.listen),
+            "per_connection_buffer_limit_bytes": buffer,
+            "filter_chains": [{"filters": [{"name": "envoy.filters.network.http_connection_manager", "typed_config": manager}]}],
+        }))
+    }
+
+    fn wasm_filter(&self, project: &Project, role: Role) -> Value {
+        let code = match &self.module {
+            Module::File(path) => json!({"local": {"filename": path}}),
+            Module::FromSidecar => json!({"remote": {
+                "http_uri": {"uri": format!("http://{}/filter.wasm", self.sidecar), "cluster": SIDECAR_CLUSTER, "timeout": "30s"},
+                "sha256": module_sha256(),
+                "retry_policy": {"num_retries": 1_000, "retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}},
+            }}),
+        };
+        let name = if role == Role::Holder { "signalbox.holder" } else { "signalbox" };
+        let is_optional = project.policy.mode == Mode::Shadow || project.config.on_failure == FailurePolicy::Open;
+        let mut plugin = json!({
+            "name": name,
+            "failure_policy": if is_optional { "FAIL_OPEN" } else { "FAIL_RELOAD" },
+            "configuration": {
+                "@type": "type.googleapis.com/google.protobuf.StringValue",
+                "value": json!(plugin_config(project, role)).to_string(),
+            },
+            // A pair's two instances have the same settings here, and so share one VM.
+            "vm_config": {
+                "vm_id": "signalbox",
+                "runtime": "envoy.wasm.runtime.v8",
+                "code": code,
+                "environment_variables": {"host_env_keys": secret_names(project)},
+            },
+        });
+        if role == Role::Single {
+            plugin["allow_on_headers_stop_iteration"] = true.into();
+        }
+        json!({"name": name, "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm", "config": plugin}})
+    }
+}
+
+fn jwt_filter(project: &Project) -> Result<Option<Value>> {
+    let Some(jwt) = &project.config.identity.jwt else { return Ok(None) };
+    Ok(Some(json!({"name": "envoy.filters.http.jwt_authn", "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
+        "providers": {"signalbox": {
+            "issuer": jwt.issuer,
+            "audiences": jwt.audiences,
+            "local_jwks": {"inline_string": read_text(&project.dir.join(&jwt.jwks_file))?},
+            // The second is where Anthropic's clients put their key.
+            "from_headers": [{"name": "authorization", "value_prefix": "Bearer "}, {"name": "x-api-key"}],
+            "payload_in_metadata": JWT_PAYLOAD_KEY,
+            "jwt_cache_config": {},
+        }},
+        "rules": [{"match": {"prefix": "/"}, "requires": {"provider_name": "signalbox"}}],
+    }})))
+}

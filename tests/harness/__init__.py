@@ -1,0 +1,24 @@
+"""Runs the real binary and a real Envoy. Only model servers and tools' back ends are scripted."""
+
+from .client import Response, chat, h2_request, request, user
+from .stack import MODES, ROOT, SMOL, TOKEN, Split, Up, free_port, signalbox, wait_for, write_files
+from .upstream import Upstream
+
+__all__ = [
+    "MODES",
+    "ROOT",
+    "SMOL",
+    "TOKEN",
+    "Response",
+    "Split",
+    "Up",
+    "Upstream",
+    "chat",
+    "free_port",
+    "h2_request",
+    "request",
+    "signalbox",
+    "user",
+    "wait_for",
+    "write_files",
+]
