@@ -72,7 +72,7 @@ async fn overhead(
     let (client, is_write) = (reqwest::Client::new(), tool == "write");
     let (mut direct, mut through) = (Vec::new(), Vec::new());
     for round in 0..if id == Some("large") { LARGE_ROUNDS } else { ROUNDS } {
-        let id = id.map_or_else(|| round.to_string(), str::to_owned);
+        let id = id.map_or_else(|| format!("order-{round}"), str::to_owned);
         let started = Instant::now();
         let request = if is_write { client.delete(format!("{url}/{id}")) } else { client.get(format!("{url}/{id}")) };
         drop(request.header("x-user", "ann").send().await?.json::<Value>().await?);
