@@ -16,6 +16,10 @@ upstreams:
 knowledge:
   handbook: {sources: [docs/]}
 
+# get_order and issue_refund act only for this user. A header suits a trial; in production, name a JWT claim.
+identity:
+  user: {header: x-user}
+
 tools:
   sources: [tools/]
 
@@ -34,7 +38,7 @@ rewrite:
 
 routes:
   - intent: order_status
-    tool: get_order
+    tool: track_order
     reply: "Order {{ order_id }} is {{ data.status }}."
     failure_reply: "I could not look up order {{ order_id }}. Please check the number, or try again later."
   # With no order number the route above is skipped, and the question lands here.

@@ -1,10 +1,12 @@
 //! The command line. Each subcommand has a file of its own.
 
 mod check;
+mod eval;
 mod explain;
 mod init;
 mod render;
 mod serve;
+mod tool;
 mod up;
 
 use std::io::Write;
@@ -30,6 +32,11 @@ pub enum Command {
     Check(check::Check),
     /// Show every decision for a text, or for a request body on standard input.
     Explain(explain::Explain),
+    /// Measure quality on labelled data.
+    #[command(subcommand)]
+    Eval(eval::Eval),
+    /// List, call, import, test and tune tools.
+    Tool(tool::ToolCommand),
     /// Print manifests.
     #[command(subcommand)]
     Render(render::Render),
@@ -45,6 +52,8 @@ impl Command {
             Self::Serve(command) => command.run().await?,
             Self::Check(command) => return command.run().await,
             Self::Explain(command) => command.run().await?,
+            Self::Eval(command) => command.run().await?,
+            Self::Tool(command) => return command.run().await,
             Self::Render(command) => command.run()?,
             Self::Schema => {
                 print(&format!("{:#}", schemars::schema_for!(signalbox_compiler::config::Config).as_value()))?

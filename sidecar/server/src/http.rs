@@ -3,7 +3,9 @@
 mod auth;
 mod error;
 mod filter;
+mod mcp;
 mod responder;
+mod tools;
 
 use std::sync::Arc;
 
@@ -20,7 +22,8 @@ use crate::sidecar::Sidecar;
 pub type Shared = State<Arc<Sidecar>>;
 
 pub fn router(sidecar: Arc<Sidecar>) -> Router {
-    let private = Router::new().merge(filter::routes()).merge(responder::routes());
+    let private =
+        Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
     let metrics = async |State(sidecar): Shared| {
         ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
     };

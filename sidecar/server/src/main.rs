@@ -27,7 +27,8 @@ fn main() -> ExitCode {
     let command = cli::Command::parse();
     tracing_subscriber::fmt()
         .with_env_filter(
-            EnvFilter::try_from_env("SIGNALBOX_LOG").unwrap_or_else(|_| EnvFilter::new("warn,signalbox=info,tk_encode=error")),
+            EnvFilter::try_from_env("SIGNALBOX_LOG")
+                .unwrap_or_else(|_| EnvFilter::new("warn,signalbox=info,tk_encode=error")),
         )
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())

@@ -89,10 +89,13 @@ impl Executor {
     }
 
     /// Swaps the registry. Breakers, quotas, connections and the cached results of unchanged tools are kept, and
-    /// calls in flight end as they began.
+    /// calls in flight end as they began. The index of tools is rebuilt in the background.
     pub fn reload(&self, registry: Registry) -> Result<(), Error> {
         let loaded = Loaded::new(registry, Some(&self.0.loaded.load()))?;
+        let selector = loaded.selector.clone();
         self.0.loaded.store(loaded.into());
+        // A failure is met again, and reported, by the first selection that needs the index.
+        tokio::task::spawn_blocking(move || selector.warm_up());
         Ok(())
     }
 

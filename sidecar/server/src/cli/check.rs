@@ -25,6 +25,8 @@ struct Findings {
     tests: usize,
     errors: Vec<String>,
     warnings: Vec<String>,
+    /// What each tool adds to a prompt.
+    tool_tokens: std::collections::BTreeMap<String, usize>,
 }
 
 impl Check {
@@ -33,11 +35,12 @@ impl Check {
             Err(error) if self.output.json => Findings { errors: vec![format!("{error:#}")], ..Findings::default() },
             findings => findings?,
         };
-        self.output.print(&findings, |Findings { ok, tests, errors, warnings, .. }| {
+        self.output.print(&findings, |Findings { ok, tests, errors, warnings, tool_tokens, .. }| {
             let notes = warnings
                 .iter()
                 .map(|text| format!("warning: {text}\n"))
                 .chain(errors.iter().map(|text| format!("error: {text}\n")));
+            let notes = notes.chain(super::tool::word_costs(tool_tokens));
             let verdict = if *ok { "ok" } else { "failed" };
             notes.chain([format!("{verdict}: {} of {tests} tests pass", tests - errors.len())]).collect()
         })?;
@@ -65,6 +68,7 @@ impl Check {
             tests: tests.len(),
             errors,
             warnings: generation.warnings(),
+            tool_tokens: generation.project.tools.tools().map(|tool| (tool.name().into(), tool.token_cost())).collect(),
         })
     }
 }

@@ -31,6 +31,7 @@ impl Serve {
             format!("set {TOKEN_VARIABLE} to a long random secret, here and in Envoy's environment")
         })?;
         let sidecar = Sidecar::open(project, token).await?;
+        sidecar.executor.warm_up().await?;
         let listener = bind(self.listen).await?;
         super::print(&format!("ready: http://{}", listener.local_addr()?))?;
         let deadline = async {
@@ -61,7 +62,10 @@ pub(super) async fn serve(
     use axum::serve::ListenerExt;
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::spawn(crate::reload::follow(Arc::clone(&sidecar)));
-    Ok(axum::serve(listener, crate::http::router(sidecar)).with_graceful_shutdown(stop).await?)
+    tokio::spawn(sidecar.executor.clone().watch_drift());
+    axum::serve(listener, crate::http::router(Arc::clone(&sidecar))).with_graceful_shutdown(stop).await?;
+    sidecar.executor.flush_audit().await;
+    Ok(())
 }
 
 /// Completes on SIGINT or SIGTERM.

@@ -53,6 +53,7 @@ impl Up {
         let given_token = token();
         let token = given_token.clone().map_or_else(random_token, Ok)?;
         let sidecar = Sidecar::open(project, token.clone()).await?;
+        sidecar.executor.warm_up().await?;
 
         let folder = tempfile::Builder::new().prefix("signalbox-").tempdir()?;
         std::fs::write(folder.path().join("filter.wasm"), crate::FILTER_MODULE)?;
@@ -99,6 +100,7 @@ impl Up {
             outcome = announce_and_follow => outcome,
             status = child.wait() => Err(anyhow!("Envoy ended ({})", status?)),
         };
+        sidecar.executor.flush_audit().await;
         child.kill().await.or_else(|error| if outcome.is_ok() { Err(error) } else { Ok(()) })?;
         outcome
     }
