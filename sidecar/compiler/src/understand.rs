@@ -107,7 +107,7 @@ pub fn compile(
         set_thresholds(&mut fitted, intents);
         model = Some(fitted.model.encode());
         let opinion = match (classifier, encoder.zip(fitted.encoder_head)) {
-            (Some(classifier), _) => Some(SecondOpinion::Classifier(classifier)),
+            (Some(classifier), _) => Some(SecondOpinion::Classifier(Box::new(classifier))),
             (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, head)),
         };
         let helps = ByScript::from_fn(|chinese| fitted.held_out.get(chinese).sidecar_helps);

@@ -1,12 +1,14 @@
 //! Tells follow-ups from messages that stand on their own, and makes them self-contained without an LLM.
 
 mod lexicon;
+mod search;
 mod subject;
 mod words;
 
 use signalbox_protocol::understand::{FollowUp, Language};
 
 use self::lexicon::Role;
+pub use self::search::search_text;
 use self::subject::Subjects;
 use self::words::{Word, noun_phrases, tag};
 use super::rewriter::{Rewriter, join};

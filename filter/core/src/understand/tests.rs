@@ -118,6 +118,20 @@ fn self_contained_messages_are_left_alone() {
 }
 
 #[test]
+fn a_search_borrows_the_previous_keywords_unless_the_subject_has_changed() {
+    for (asked, text, expected) in [
+        ("How do I get a Fresno library card?", "Library parking", "Library parking Fresno card"),
+        ("How do I get a Fresno library card?", "What is the refund policy?", "What is the refund policy?"),
+        ("网关的限流插件怎么配置", "限流算法有哪些", "限流算法有哪些 网关 限流插件"),
+        ("网关的限流插件怎么配置", "年假有几天", "年假有几天"),
+    ] {
+        let (rewriter, history) = (rewriter(&[], &[]), after(&[asked]));
+        let understanding = understand(&rewriter, &Rules::default(), None, text, &history);
+        assert_eq!((&*understanding.query, &*search_text(&rewriter, &understanding, &history)), (text, expected));
+    }
+}
+
+#[test]
 fn only_the_ends_of_a_long_message_and_a_few_turns_are_read() {
     struct Endless(std::cell::Cell<usize>);
     impl History for Endless {

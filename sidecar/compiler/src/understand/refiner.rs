@@ -24,7 +24,7 @@ use super::{IntentsConfig, Result, RewriteConfig};
 /// The sidecar's tier.
 pub(super) enum SecondOpinion {
     Encoder(Arc<Embedder>, EncoderHead),
-    Classifier(OwnClassifier),
+    Classifier(Box<OwnClassifier>),
 }
 
 struct Funnel {

@@ -22,9 +22,8 @@ impl Word<'_> {
         choices.iter().any(|choice| self.text.eq_ignore_ascii_case(choice))
     }
 
-    /// The same for a word's singular and plural.
     pub fn stem(&self) -> Key {
-        Key::of(self.text.strip_suffix('s').unwrap_or(self.text))
+        stem(self.text)
     }
 
     pub fn is_noun(&self) -> bool {
@@ -34,6 +33,11 @@ impl Word<'_> {
     pub fn is_mark(&self) -> bool {
         !self.text.starts_with(char::is_alphanumeric)
     }
+}
+
+/// The same for a word's singular and plural.
+pub fn stem(word: &str) -> Key {
+    Key::of(word.strip_suffix('s').unwrap_or(word))
 }
 
 pub fn tag(text: View<'_>) -> Vec<Word<'_>> {

@@ -116,7 +116,8 @@ fn splice<'a>(one: Vec<&'a str>, other: Vec<&'a str>, random: &mut Rng) -> Vec<&
 fn sentence(words: &[&str]) -> String {
     let mut sentence = String::new();
     for word in words {
-        if !sentence.is_empty() && !(sentence.ends_with(is_glyph) && word.starts_with(is_glyph)) {
+        let runs_on = sentence.is_empty() || (sentence.ends_with(is_glyph) && word.starts_with(is_glyph));
+        if !runs_on {
             sentence.push(' ');
         }
         sentence.push_str(word);
