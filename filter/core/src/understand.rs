@@ -24,7 +24,7 @@ use signalbox_protocol::understand::{Doubt, FollowUp, Language, OTHER, Tier, Und
 use self::belief::Belief;
 pub use self::excerpt::ends;
 use self::follow_up::Message;
-pub use self::follow_up::search_text;
+pub use self::follow_up::related;
 pub use self::model::Model;
 pub use self::rewriter::{Rewriter, glossary};
 pub use self::rules::Rules;

@@ -115,6 +115,8 @@ pub struct Score {
 pub struct Understanding {
     /// The message, normalised and made self-contained, for retrieval and tool choice. Of a long one, its two ends.
     pub query: String,
+    /// Keywords of the previous question, if this one stays on its subject. Worked out only for a callout.
+    pub related: String,
     /// The intent, or [`OTHER`].
     pub intent: String,
     /// How likely the intent is to be right, from 0 to 1.
@@ -139,6 +141,13 @@ pub struct Understanding {
     pub wants_sidecar: bool,
     /// Set when a later tier should have its say on the intent.
     pub doubt: Option<Doubt>,
+}
+
+impl Understanding {
+    /// What a knowledge base is searched for.
+    pub fn search_text(&self) -> String {
+        [&*self.query, &*self.related].join(" ").trim_end().to_owned()
+    }
 }
 
 /// What a later tier needs to take up an intent that the filter is unsure of.

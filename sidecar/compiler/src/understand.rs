@@ -23,7 +23,7 @@ use self::cache::Cache;
 pub use self::config::{IntentsConfig, RewriteConfig};
 use self::fit::{Encoder, Fitted};
 pub use self::refiner::{Ask, AskError, Prompt, Refiner};
-use self::refiner::{OwnClassifier, SecondOpinion};
+use self::refiner::{OwnClassifier, SecondOpinion, SecondTier};
 
 /// Why the two sections could not be compiled.
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +98,7 @@ pub fn compile(
     }
     let names = intent_names(intents, &examples, classifier.as_ref())?;
 
-    let mut refiner = Refiner::new(intents, rewrite, &examples);
+    let mut refiner = Refiner::new(intents, rewrite, &names, &examples);
     let mut model = None;
     if examples.iter().any(|example| example.intent != OTHER) {
         let encoder = open_encoder(intents, base_dir)?;
@@ -111,7 +111,8 @@ pub fn compile(
             (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, head)),
         };
         let helps = ByScript::from_fn(|chinese| fitted.held_out.get(chinese).sidecar_helps);
-        refiner.attach(Model::new(fitted.model)?, opinion, helps);
+        let small = Model::new(fitted.model)?;
+        refiner.second_tier = opinion.map(|opinion| SecondTier { model: small, opinion, helps });
     } else if intents.judge.is_some() || classifier.is_some() {
         let cause =
             "a judge or classifier backs up the filter's model, which needs `examples` or `classifier.unlabelled`";

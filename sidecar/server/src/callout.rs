@@ -5,7 +5,6 @@ mod tool;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use signalbox_core::route::{Grants, Plan};
 use signalbox_core::understand::Turn;
 use signalbox_knowledge::Query;
@@ -73,7 +72,12 @@ pub async fn decide(
     Decision { verdict, ..decision }
 }
 
-async fn refine(sidecar: &Sidecar, generation: &Generation, callout: &mut Callout, effects: Effects) -> Vec<Skipped> {
+async fn refine(
+    sidecar: &Sidecar,
+    generation: &Arc<Generation>,
+    callout: &mut Callout,
+    effects: Effects,
+) -> Vec<Skipped> {
     let Callout { caller, turns, understanding, .. } = callout;
     let text = turns.first().map_or("", |newest| &newest.text);
     let history: Vec<_> = turns
@@ -88,11 +92,16 @@ async fn refine(sidecar: &Sidecar, generation: &Generation, callout: &mut Callou
         tenant: caller.tenant.as_deref(),
         may_call: effects != Effects::None,
     };
-    let skipped = generation.compiled.refiner.refine(understanding, text, &history, &asker).await;
+    let mut skipped = Vec::new();
+    if generation.compiled.refiner.would_reconsider(understanding) {
+        let (generation, first) = (Arc::clone(generation), understanding.clone());
+        match sidecar.compute(move || generation.compiled.refiner.reconsider(first)).await {
+            Ok(Some(second)) => *understanding = second,
+            _ => skipped.push(Skipped::Intent),
+        }
+    }
+    skipped.extend(generation.compiled.refiner.consult(understanding, text, &history, &asker).await);
     skipped
-        .into_iter()
-        .map(|step| Skipped::deserialize(serde_json::Value::from(step)).unwrap_or(Skipped::Intent))
-        .collect()
 }
 
 /// The passages for the route at `position`, all from one version of its knowledge base.

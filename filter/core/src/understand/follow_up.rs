@@ -8,7 +8,7 @@ mod words;
 use signalbox_protocol::understand::{FollowUp, Language};
 
 use self::lexicon::Role;
-pub use self::search::search_text;
+pub use self::search::related;
 use self::subject::Subjects;
 use self::words::{Word, noun_phrases, tag};
 use super::rewriter::{Rewriter, join};
@@ -19,6 +19,11 @@ use super::{History, turns};
 const LONGEST_FOLLOW_UP: usize = 48;
 /// The most words in a fragment, after its opener.
 const LONGEST_FRAGMENT: usize = 8;
+
+/// Builds the lexicon, so that no request has to.
+pub(super) fn prepare() {
+    lexicon::lexicon();
+}
 
 /// Whether `word` is a common word of English.
 pub(super) fn is_everyday_word(word: &str) -> bool {
@@ -159,7 +164,13 @@ impl<'a> Message<'a> {
             let before = question.words.get(..at.start)?.iter().rfind(|word| word.role != Role::Article);
             let preposition = before.filter(|word| word.role == Role::Preposition);
             let phrase = question.words.get(at)?;
-            let both_are_names = fragment.iter().any(|word| word.is_name) && phrase.iter().all(|word| word.is_name);
+            // In "iOS 17 devices" and "iOS上", a name takes the place of the name alone.
+            let name = phrase
+                .iter()
+                .take_while(|it| it.is_name || it.text.starts_with(|first: char| first.is_ascii_digit()))
+                .last();
+            let name = name.filter(|_| fragment.iter().any(|word| word.is_name));
+            let both_are_names = name.is_some();
             let shares_noun = last.text.is_ascii() && phrase.last()?.stem() == last.stem();
             let start = match preposition {
                 Some(it) if has_preposition && (both_are_names || it.is(&[first.text])) => it,
@@ -167,7 +178,7 @@ impl<'a> Message<'a> {
                 _ if !has_preposition && shares_noun => phrase.first()?,
                 _ => return None,
             };
-            Some(start.bytes.start..phrase.last()?.bytes.end)
+            Some(start.bytes.start..name.or(phrase.last())?.bytes.end)
         });
         match counterparts.last() {
             Some(counterpart) => Some(question.splice(counterpart, &[variation])),

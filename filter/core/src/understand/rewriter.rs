@@ -48,6 +48,7 @@ impl Rewriter {
         let patterns = patterns.into_iter().map(|(pattern, replacement)| Ok((Regex::new(&pattern)?, replacement)));
         let patterns =
             patterns.collect::<Result<_, regex::Error>>().map_err(|it| LoadError::Damaged(it.to_string()))?;
+        follow_up::prepare();
         Ok(Self { aliases: Phrases(Table(aliases)), terms, patterns, follow_ups, llm })
     }
 

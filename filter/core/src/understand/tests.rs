@@ -126,8 +126,9 @@ fn a_search_borrows_the_previous_keywords_unless_the_subject_has_changed() {
         ("网关的限流插件怎么配置", "年假有几天", "年假有几天"),
     ] {
         let (rewriter, history) = (rewriter(&[], &[]), after(&[asked]));
-        let understanding = understand(&rewriter, &Rules::default(), None, text, &history);
-        assert_eq!((&*understanding.query, &*search_text(&rewriter, &understanding, &history)), (text, expected));
+        let mut understanding = understand(&rewriter, &Rules::default(), None, text, &history);
+        understanding.related = related(&rewriter, &understanding, &history);
+        assert_eq!((&*understanding.query, &*understanding.search_text()), (text, expected));
     }
 }
 

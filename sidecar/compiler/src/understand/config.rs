@@ -10,8 +10,9 @@ use serde::Deserialize;
 use signalbox_protocol::understand::OTHER;
 use signalbox_search::EmbedderConfig;
 
-pub use self::forms::{FilesOr, OneOrMany, Ordered, Switch};
+pub use self::forms::{FilesOr, Ordered, Switch};
 use super::{Error, Result};
+use crate::config::OneOrMany;
 
 /// The `encoder` that stands for none.
 pub const NO_ENCODER: &str = "none";
@@ -24,7 +25,7 @@ pub struct IntentsConfig {
     /// Labelled messages: files of `text` and `label` (JSON lines or CSV), or a map from each intent to its texts.
     pub examples: FilesOr<Vec<String>>,
     /// Regular expressions for each intent, tried in order before any model. Named groups are captured.
-    pub rules: Ordered<OneOrMany>,
+    pub rules: Ordered<OneOrMany<String>>,
     /// Labels that mean "no intent", besides `other`.
     pub out_of_scope: Vec<String>,
     /// The sentence encoder that teaches the filter's model and backs it up, or `none` for n-grams alone.

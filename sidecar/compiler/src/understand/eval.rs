@@ -9,22 +9,23 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use signalbox_core::understand::{Model, Rewriter, Rules, Turn, understand};
+use signalbox_core::bundle::Bundle;
+use signalbox_core::understand::Turn;
 use signalbox_files::{FileError, read_rows};
 use signalbox_protocol::understand::Understanding;
 
 pub use self::intents::IntentReport;
 pub use self::rewrite::RewriteReport;
-use super::{Ask, Compiled, Refiner, Result};
+use super::{Ask, Refiner, Result};
 
-/// The filter's parts, loaded as the filter loads them, and the tiers that follow.
+/// What is measured.
 pub struct Evaluator<'a> {
-    rewriter: Rewriter,
-    rules: Rules,
-    model: Option<Model>,
-    intents: &'a [String],
-    refiner: &'a Refiner,
-    upstreams: &'a dyn Ask,
+    /// The filter's side.
+    pub bundle: &'a Bundle,
+    /// The tiers that follow.
+    pub refiner: &'a Refiner,
+    /// With none, the LLM judge and the LLM rewrite are left out.
+    pub upstreams: Option<&'a dyn Ask>,
 }
 
 /// An earlier message in a labelled row's `history`.
@@ -42,29 +43,20 @@ struct Outcome {
     is_degraded: bool,
 }
 
-impl<'a> Evaluator<'a> {
-    /// Loads the compiled parts.
-    pub fn new(compiled: &'a Compiled, upstreams: &'a dyn Ask) -> Result<Self> {
-        Ok(Self {
-            rewriter: Rewriter::load(&compiled.rewriter)?,
-            rules: Rules::load(&compiled.rules)?,
-            model: compiled.model.as_deref().map(Model::load).transpose()?,
-            intents: &compiled.intents,
-            refiner: &compiled.refiner,
-            upstreams,
-        })
-    }
-
+impl Evaluator<'_> {
     async fn run(&self, text: &str, history: &[Said]) -> Outcome {
         let turns = history.iter().filter(|said| ["user", "assistant"].contains(&said.role.as_str()));
         let history: Vec<Turn<'_>> =
             turns.map(|it| Turn { from_user: it.role == "user", text: Cow::Borrowed(&it.content) }).collect();
         let start = Instant::now();
-        let filter = understand(&self.rewriter, &self.rules, self.model.as_ref(), text, &history);
+        let filter = self.bundle.understand(text, &history);
         let filter_time = start.elapsed();
-        let mut last = filter.clone();
-        let is_degraded =
-            last.wants_sidecar && !self.refiner.refine(&mut last, text, &history, self.upstreams).await.is_empty();
+        let second = self.refiner.would_reconsider(&filter).then(|| self.refiner.reconsider(filter.clone()));
+        let mut is_degraded = second == Some(None);
+        let mut last = second.flatten().unwrap_or_else(|| filter.clone());
+        if let Some(upstreams) = self.upstreams {
+            is_degraded |= !self.refiner.consult(&mut last, text, &history, upstreams).await.is_empty();
+        }
         let total_time = if filter.wants_sidecar { start.elapsed() } else { filter_time };
         Outcome { filter, last, filter_time, total_time, is_degraded }
     }

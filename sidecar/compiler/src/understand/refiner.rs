@@ -10,15 +10,16 @@ use ndarray::aview1;
 use signalbox_core::understand::belief::Belief;
 use signalbox_core::understand::text::Text;
 use signalbox_core::understand::{History, Model};
+use signalbox_protocol::callout::Skipped;
 use signalbox_protocol::understand::parts::ByScript;
-use signalbox_protocol::understand::{Doubt, FollowUp, Language, Tier, Understanding};
+use signalbox_protocol::understand::{FollowUp, Language, Tier, Understanding};
 use signalbox_search::Embedder;
 
 pub(super) use self::classifier::OwnClassifier;
 pub use self::llm::{Ask, AskError, Prompt};
 use self::llm::{Judge, LlmRewriter};
 use super::examples::Example;
-use super::fit::EncoderHead;
+use super::fit::{EncoderHead, READABLE};
 use super::{IntentsConfig, Result, RewriteConfig};
 
 /// The sidecar's tier.
@@ -27,27 +28,32 @@ pub(super) enum SecondOpinion {
     Classifier(Box<OwnClassifier>),
 }
 
-struct Funnel {
-    model: Model,
-    opinion: Option<SecondOpinion>,
+/// The sidecar's tier, and the filter's model whose verdict it revises.
+pub(super) struct SecondTier {
+    pub model: Model,
+    pub opinion: SecondOpinion,
     /// Whether held-out examples showed that the opinion is worth having.
-    helps: ByScript<bool>,
+    pub helps: ByScript<bool>,
 }
 
-/// Improves on the filter's [`Understanding`] when that has `wants_sidecar` set.
+/// Improves on the filter's [`Understanding`] when that has `wants_sidecar` set: first
+/// [`reconsider`](Self::reconsider), which computes, and then [`consult`](Self::consult), which waits.
 pub struct Refiner {
-    funnel: Option<Arc<Funnel>>,
+    pub(super) intents: Vec<String>,
+    pub(super) second_tier: Option<SecondTier>,
     judge: Option<Judge>,
     rewriter: Option<LlmRewriter>,
 }
 
 impl Refiner {
-    pub(super) fn new(intents: &IntentsConfig, rewrite: &RewriteConfig, examples: &[Example]) -> Self {
-        Self { funnel: None, judge: Judge::new(intents, examples), rewriter: rewrite.llm.clone().map(LlmRewriter) }
-    }
-
-    pub(super) fn attach(&mut self, model: Model, opinion: Option<SecondOpinion>, helps: ByScript<bool>) {
-        self.funnel = Some(Arc::new(Funnel { model, opinion, helps }));
+    pub(super) fn new(
+        config: &IntentsConfig,
+        rewrite: &RewriteConfig,
+        intents: &[String],
+        examples: &[Example],
+    ) -> Self {
+        let (judge, rewriter) = (Judge::new(config, examples), rewrite.llm.clone().map(LlmRewriter));
+        Self { intents: intents.to_vec(), second_tier: None, judge, rewriter }
     }
 
     /// The upstreams that it may ask, each with the place in the config that names it.
@@ -62,75 +68,69 @@ impl Refiner {
         Duration::from_millis(judge.max(self.rewriter.as_ref().map(|it| it.0.timeout_ms)).unwrap_or(0))
     }
 
-    /// Runs the later tiers on `text`, the newest user message.
+    /// Whether the sidecar's tier has a say on this message.
+    pub fn would_reconsider(&self, understanding: &Understanding) -> bool {
+        self.second_tier.as_ref().zip(understanding.doubt.as_ref()).is_some_and(|(tier, doubt)| {
+            let reads = match &tier.opinion {
+                SecondOpinion::Encoder(encoder, _) => encoder.understands(&doubt.text) >= READABLE,
+                SecondOpinion::Classifier(_) => true,
+            };
+            reads && *tier.helps.get(understanding.language == Language::Zh)
+        })
+    }
+
+    /// The verdict of the sidecar's tier, unless its model fails. Blocks for a few milliseconds.
+    pub fn reconsider(&self, mut understanding: Understanding) -> Option<Understanding> {
+        let (tier, doubt) = self.second_tier.as_ref().zip(understanding.doubt.clone())?;
+        let belief = tier.believe(&doubt.text, understanding.language);
+        let belief = belief.inspect_err(|error| tracing::error!("the sidecar's intent tier failed: {error}")).ok()?;
+        let belief = belief.in_context(&Belief::from_scores(&doubt.context), understanding.follow_up);
+        belief.settle(Some(&tier.model), &mut understanding);
+        Some(Understanding { tier: Tier::Sidecar, ..understanding })
+    }
+
+    /// Asks the judge and the LLM rewrite, side by side, where they apply to `text`, the newest user message.
     ///
-    /// A step that fails or is late leaves the earlier result standing, and is named in the list that is returned.
-    pub async fn refine(
+    /// One that fails or is late leaves the earlier result standing, and is named in the list that is returned.
+    pub async fn consult(
         &self,
         understanding: &mut Understanding,
         text: &str,
         history: &(dyn History + Sync),
         upstreams: &dyn Ask,
-    ) -> Vec<&'static str> {
-        let rewriter = self.rewriter.as_ref().filter(|_| understanding.follow_up != FollowUp::No);
-        let rewrite = async { Some(rewriter?.rewrite(text, history, upstreams).await) };
-        let (mut skipped, rewritten) = tokio::join!(self.classify(understanding, history, upstreams), rewrite);
-        match rewritten {
-            Some(Ok(query)) => understanding.query = query,
-            Some(Err(cause)) => skip("rewrite", &cause, &mut skipped),
-            None => {}
-        }
+    ) -> Vec<Skipped> {
         understanding.wants_sidecar = false;
-        skipped
-    }
-
-    async fn classify(
-        &self,
-        understanding: &mut Understanding,
-        history: &(dyn History + Sync),
-        upstreams: &dyn Ask,
-    ) -> Vec<&'static str> {
-        let mut skipped = Vec::new();
-        let Some((doubt, funnel)) = understanding.doubt.take().zip(self.funnel.clone()) else { return skipped };
-        let (message, first) = (doubt.text.clone(), understanding.clone());
-        let second = tokio::task::spawn_blocking(move || funnel.reconsider(first, &doubt)).await;
-        match second.map_err(AskError::from).and_then(|second| Ok(second?)) {
-            Ok(second) => *understanding = second,
-            Err(cause) => skip("intent", &cause, &mut skipped),
-        }
-        if let Some(judge) = &self.judge
-            && let Err(cause) = judge.settle(understanding, &message, history, upstreams).await
-        {
-            skip("judge", &cause, &mut skipped);
-        }
-        skipped
+        let rewriter = self.rewriter.as_ref().filter(|_| understanding.follow_up != FollowUp::No);
+        let judge = self.judge.as_ref().zip(understanding.doubt.take());
+        let (rewritten, judged) =
+            tokio::join!(async { Some(rewriter?.rewrite(text, history, upstreams).await) }, async {
+                let (judge, doubt) = judge?;
+                Some(judge.settle(understanding, &doubt.text, history, upstreams).await)
+            },);
+        let rewritten = rewritten.map(|query| query.map(|query| understanding.query = query));
+        let failures =
+            [(Skipped::Judge, judged), (Skipped::Rewrite, rewritten)].into_iter().filter_map(|(step, outcome)| {
+                let cause = outcome?.err()?;
+                tracing::warn!("skipped the LLM {}: {cause}", step.as_str());
+                Some(step)
+            });
+        failures.collect()
     }
 }
 
-fn skip(step: &'static str, cause: &AskError, skipped: &mut Vec<&'static str>) {
-    tracing::warn!("skipped the {step} step: {cause}");
-    skipped.push(step);
-}
-
-impl Funnel {
-    fn reconsider(&self, mut understanding: Understanding, doubt: &Doubt) -> Result<Understanding> {
-        let chinese = understanding.language == Language::Zh;
-        let text = Text::new(doubt.text.clone());
-        let belief = match self.opinion.as_ref().filter(|_| *self.helps.get(chinese)) {
-            Some(SecondOpinion::Encoder(encoder, head)) if encoder.understands(&doubt.text) >= super::fit::READABLE => {
+impl SecondTier {
+    fn believe(&self, text: &str, language: Language) -> Result<Belief<'_>> {
+        let tokens = Text::new(text.to_owned());
+        Ok(match &self.opinion {
+            SecondOpinion::Encoder(encoder, head) => {
                 let candidates =
-                    head.weigh(aview1(&encoder.embed_query(&doubt.text)?), &self.model.weigh(text.view()).logits);
-                Belief::calibrated(&candidates, head.calibration.get(chinese), |intent| self.model.name(intent))
+                    head.weigh(aview1(&encoder.embed_query(text)?), &self.model.weigh(tokens.view()).logits);
+                Belief::calibrated(&candidates, head.calibration.get(language == Language::Zh), |it| {
+                    self.model.name(it)
+                })
             }
-            Some(SecondOpinion::Classifier(classifier)) => {
-                classifier.revise(&self.model.believe(text.view()), classifier.run(&doubt.text)?)
-            }
-            _ => return Ok(understanding),
-        };
-        let belief = belief.in_context(&Belief::from_scores(&doubt.context), understanding.follow_up);
-        belief.settle(Some(&self.model), &mut understanding);
-        understanding.tier = Tier::Sidecar;
-        Ok(understanding)
+            SecondOpinion::Classifier(own) => own.revise(&self.model.believe(tokens.view()), own.run(text)?),
+        })
     }
 }
 

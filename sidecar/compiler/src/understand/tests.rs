@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use signalbox_core::understand::{Turn, understand};
 use signalbox_files::YamlFile;
+use signalbox_protocol::callout::Skipped;
 use signalbox_protocol::understand::{Complexity, Priority, Tier, Understanding};
 use tempfile::TempDir;
 
@@ -95,10 +96,14 @@ impl Project {
         self.after(&[], text)
     }
 
-    async fn refined(&self, asked: &[&str], text: &str, llm: &Llm) -> (Understanding, Vec<&'static str>) {
+    async fn refined(&self, asked: &[&str], text: &str, llm: &Llm) -> (Understanding, Vec<Skipped>) {
         let mut understanding = self.after(asked, text);
         assert!(understanding.wants_sidecar, "{understanding:?}");
-        let skipped = self.compiled.refiner.refine(&mut understanding, text, &history(asked), llm).await;
+        let refiner = &self.compiled.refiner;
+        if refiner.would_reconsider(&understanding) {
+            understanding = refiner.reconsider(understanding).unwrap();
+        }
+        let skipped = refiner.consult(&mut understanding, text, &history(asked), llm).await;
         (understanding, skipped)
     }
 }
@@ -328,7 +333,10 @@ async fn the_judge_picks_only_among_the_intents_that_it_was_offered() {
 
     for answer in [Some("admin"), None] {
         let (found, skipped) = project.refined(&[], text, &Llm::says(answer)).await;
-        assert_eq!((found.intent, found.tier, skipped), (project.read(text).intent, Tier::Filter, vec!["judge"]));
+        assert_eq!(
+            (found.intent, found.tier, skipped),
+            (project.read(text).intent, Tier::Filter, vec![Skipped::Judge])
+        );
     }
 }
 
@@ -340,8 +348,8 @@ async fn the_llm_rewrites_only_follow_ups_and_the_local_rewrite_stands_if_it_fai
     assert!(!project.after(&asked, "What is Duo?").wants_sidecar);
     for (answer, query, skipped) in [
         (Some("\"Okta pricing\"\n"), "Okta pricing", &[][..]),
-        (Some("Sure!\nIt costs a lot."), "Is Okta free?", &["rewrite"]),
-        (None, "Is Okta free?", &["rewrite"]),
+        (Some("Sure!\nIt costs a lot."), "Is Okta free?", &[Skipped::Rewrite]),
+        (None, "Is Okta free?", &[Skipped::Rewrite]),
     ] {
         let found = project.refined(&asked, "Is it free?", &Llm::says(answer)).await;
         assert_eq!((&*found.0.query, &*found.1), (query, skipped));

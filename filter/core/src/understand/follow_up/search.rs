@@ -14,26 +14,23 @@ use crate::understand::{History, Rewriter, turns};
 /// More would outweigh the query's own words.
 const MOST_BORROWED: usize = 6;
 
-/// The text to search a knowledge base for: the query, and then the previous question's keywords.
+/// The previous question's keywords, for [`Understanding::related`].
 ///
 /// A question can stand on its own and still be one of a series: "is there parking?" after one about a library. It is
 /// taken to be so if it is a follow-up, or shares a keyword with the last exchange. A change of subject gets nothing.
-pub fn search_text(rewriter: &Rewriter, understanding: &Understanding, history: &dyn History) -> String {
+pub fn related(rewriter: &Rewriter, understanding: &Understanding, history: &dyn History) -> String {
     let said_by = |user| turns(history).find(|turn| turn.from_user == user).map(|turn| rewriter.rewrite(&turn.text));
-    let mut search = understanding.query.clone();
-    let Some(asked) = said_by(true) else { return search };
-    let (query, answer) = (Text::new(search.clone()), said_by(false).unwrap_or_default());
+    let Some(asked) = said_by(true) else { return String::new() };
+    let (query, answer) = (Text::new(understanding.query.clone()), said_by(false).unwrap_or_default());
     let message = Message::parse(&query);
     let heard: BTreeSet<Key> = terms(asked.view()).chain(terms(answer.view())).collect();
     let mut keywords = message.keywords().flat_map(|keyword| Vec::from_iter(terms(Text::new(keyword.into()).view())));
     if message.is_long || (understanding.follow_up == FollowUp::No && !keywords.any(|term| heard.contains(&term))) {
-        return search;
+        return String::new();
     }
     let mut present: BTreeSet<Key> = message.keywords().map(stem).collect();
-    for keyword in Message::parse(&asked).keywords().filter(|&it| present.insert(stem(it))).take(MOST_BORROWED) {
-        search.extend([" ", keyword]);
-    }
-    search
+    let asked = Message::parse(&asked);
+    Vec::from_iter(asked.keywords().filter(|&it| present.insert(stem(it))).take(MOST_BORROWED)).join(" ")
 }
 
 /// The stem of each word, and each pair of Chinese characters.

@@ -6,8 +6,10 @@ use std::marker::PhantomData;
 
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+
+use crate::config::OneOrMany;
 
 /// A map in the order in which it was written.
 #[derive(Debug, Clone, PartialEq, JsonSchema)]
@@ -26,16 +28,11 @@ impl<V> Default for Ordered<V> {
     }
 }
 
-/// One string, or a list of them.
-#[derive(Debug, Clone, PartialEq, JsonSchema)]
-#[schemars(inline)]
-pub struct OneOrMany(#[schemars(with = "Either<String, Vec<String>>")] pub Vec<String>);
-
 /// A file or a list of files, or else a map that is written in place.
 #[derive(Debug, Clone, PartialEq, JsonSchema)]
 #[schemars(inline, untagged)]
 pub enum FilesOr<V> {
-    Files(OneOrMany),
+    Files(OneOrMany<String>),
     Inline(Ordered<V>),
 }
 
@@ -62,8 +59,8 @@ enum Either<A, B> {
 struct Forms<T>(PhantomData<T>);
 
 macro_rules! deserialize_any_form {
-    ($($name:ident $(<$parameter:ident $(: $bound:ident)?>)?),+) => {$(
-        impl<'de $(, $parameter: Deserialize<'de> $(+ $bound)?)?> Deserialize<'de> for $name $(<$parameter>)? {
+    ($($name:ident<$parameter:ident $(: $bound:ident)?>),+) => {$(
+        impl<'de, $parameter: Deserialize<'de> $(+ $bound)?> Deserialize<'de> for $name<$parameter> {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 deserializer.deserialize_any(Forms::<Self>(PhantomData))
             }
@@ -71,7 +68,7 @@ macro_rules! deserialize_any_form {
     )+};
 }
 
-deserialize_any_form!(Ordered<V>, OneOrMany, FilesOr<V>, Switch<T: Default>);
+deserialize_any_form!(Ordered<V>, FilesOr<V>, Switch<T: Default>);
 
 impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<Ordered<V>> {
     type Value = Ordered<V>;
@@ -85,22 +82,6 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<Ordered<V>> {
     }
 }
 
-impl<'de> Visitor<'de> for Forms<OneOrMany> {
-    type Value = OneOrMany;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string or a list of strings")
-    }
-
-    fn visit_str<E>(self, one: &str) -> Result<Self::Value, E> {
-        Ok(OneOrMany(vec![one.to_owned()]))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, many: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(many)).map(OneOrMany)
-    }
-}
-
 impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<FilesOr<V>> {
     type Value = FilesOr<V>;
 
@@ -108,12 +89,12 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<FilesOr<V>> {
         f.write_str("a file, a list of files or a map")
     }
 
-    fn visit_str<E: de::Error>(self, file: &str) -> Result<Self::Value, E> {
-        Forms::<OneOrMany>(PhantomData).visit_str(file).map(FilesOr::Files)
+    fn visit_str<E>(self, file: &str) -> Result<Self::Value, E> {
+        Ok(FilesOr::Files(OneOrMany(vec![file.to_owned()])))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, files: A) -> Result<Self::Value, A::Error> {
-        Forms::<OneOrMany>(PhantomData).visit_seq(files).map(FilesOr::Files)
+        OneOrMany::deserialize(SeqAccessDeserializer::new(files)).map(FilesOr::Files)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {

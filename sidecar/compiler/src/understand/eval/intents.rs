@@ -102,7 +102,7 @@ impl Evaluator<'_> {
         let (mut cases, mut unknown_labels) = (Vec::new(), BTreeSet::new());
         for row in &rows {
             let label = config.intent_of(&row.label);
-            let known = self.intents.iter().find(|intent| intent.eq_ignore_ascii_case(label));
+            let known = self.refiner.intents.iter().find(|intent| intent.eq_ignore_ascii_case(label));
             if known.is_none() {
                 unknown_labels.insert(label.to_owned());
             }
