@@ -22,7 +22,7 @@ use crate::document::{Digest, digest, hex};
 use crate::{DocKey, Error, Metadata, Result, VersionEntry, store};
 
 /// Raise it when the files, the analysis of terms or the cutting of chunks change. It is part of every version's id.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const DRAFT_PREFIX: &str = ".draft-";
 const CHUNKS: &str = "chunks.bin";
@@ -136,7 +136,7 @@ impl Sealed {
 
     /// The vectors, with the hash of each one's text, for another build to reuse.
     pub fn embeddings(&self) -> Result<(Vec<Digest>, Vectors)> {
-        let needed = self.manifest.files.iter().filter(|(name, _)| *name == TEXT_HASHES || name.ends_with(".f16"));
+        let needed = self.manifest.files.iter().filter(|(name, _)| *name == TEXT_HASHES || name.ends_with(".i16"));
         needed.into_iter().try_for_each(|(name, expected)| self.verify(name, expected))?;
         Ok((self.decode(TEXT_HASHES)?, HybridIndex::stored_vectors(&self.folder, self.entry.summary.dimensions)?))
     }

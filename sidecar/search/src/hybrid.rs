@@ -13,7 +13,7 @@ use crate::{
     Candidates, DenseIndex, Embedder, Error, Result, RowSet, Scored, Signals, TermList, Vectors, Weight, terms,
 };
 
-const VECTORS_FILE: &str = "vectors.f16";
+const VECTORS_FILE: &str = "vectors.i16";
 const FAISS_FILE: &str = "vectors.faiss";
 /// Each index proposes at least this many rows, since the best fused row is not always near the top of either.
 const LEAST_DEPTH: usize = 40;
@@ -78,8 +78,7 @@ impl HybridWriter {
     pub fn finish(mut self) -> Result<()> {
         self.vectors.flush()?;
         self.keywords.finish()?;
-        DenseIndex::build(HybridIndex::stored_vectors(&self.folder, self.dimensions)?)?
-            .save(&self.folder.join(FAISS_FILE))
+        DenseIndex::prepare(HybridIndex::stored_vectors(&self.folder, self.dimensions)?, &self.folder.join(FAISS_FILE))
     }
 }
 

@@ -114,7 +114,7 @@ fn damage_to_any_file_makes_the_previous_version_serve_until_it_is_rebuilt() {
     let first = project.open().current().version().to_owned();
     project.write("docs/new.md", "Second");
     let second = project.open().current().version().to_owned();
-    for suffix in ["manifest.json", "chunks.bin", "facets.bin", ".f16", ".idx", ".term"] {
+    for suffix in ["manifest.json", "chunks.bin", "facets.bin", ".i16", ".idx", ".term"] {
         let is_target = |path: &String| path.contains(&second) && path.ends_with(suffix);
         let path = project.files("state").iter().map(|path| path.display().to_string()).find(is_target).unwrap();
         let mut bytes = std::fs::read(&path).unwrap();

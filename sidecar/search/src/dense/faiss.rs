@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString, c_int};
 use std::path::Path;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 
 use faiss_sys as sys;
 
@@ -35,7 +35,11 @@ fn c_string(bytes: &[u8]) -> Result<CString> {
     CString::new(bytes).map_err(|error| Error::Vector(error.to_string()))
 }
 
-/// An inner-product index.
+pub enum Metric {
+    InnerProduct,
+    Distance,
+}
+
 pub struct Index(*mut sys::FaissIndex);
 
 // SAFETY: the pointer is owned, and FAISS allows concurrent searches of a CPU index. All else takes `&mut self`.
@@ -43,9 +47,12 @@ unsafe impl Send for Index {}
 unsafe impl Sync for Index {}
 
 impl Index {
-    pub fn new(dimensions: usize, factory: &str) -> Result<Self> {
+    pub fn new(dimensions: usize, factory: &str, metric: Metric) -> Result<Self> {
         let (mut index, factory) = (null_mut(), c_string(factory.as_bytes())?);
-        let metric = sys::FaissMetricType_METRIC_INNER_PRODUCT;
+        let metric = match metric {
+            Metric::InnerProduct => sys::FaissMetricType_METRIC_INNER_PRODUCT,
+            Metric::Distance => sys::FaissMetricType_METRIC_L2,
+        };
         // SAFETY: both pointers are valid for the call.
         check(unsafe { sys::faiss_index_factory(&mut index, dimensions as c_int, factory.as_ptr(), metric) })?;
         Ok(Self(index))
@@ -82,24 +89,32 @@ impl Index {
         check(unsafe { sys::faiss_Index_add(self.0, self.count(vectors), vectors.as_ptr()) })
     }
 
-    /// The number of inverted lists and how many of them a search reads, or nothing for a flat index.
-    pub fn lists(&self) -> Option<(usize, usize)> {
+    /// This index as inverted lists, if it is that.
+    fn inverted(&self) -> Option<NonNull<sys::FaissIndexIVF>> {
         // SAFETY: the cast is checked, and gives null for another kind of index.
-        unsafe {
-            let inverted = sys::faiss_IndexIVF_cast(self.0);
-            (!inverted.is_null()).then(|| (sys::faiss_IndexIVF_nlist(inverted), sys::faiss_IndexIVF_nprobe(inverted)))
-        }
+        NonNull::new(unsafe { sys::faiss_IndexIVF_cast(self.0) })
+    }
+
+    pub fn lists(&self) -> usize {
+        // SAFETY: the index is live and of this kind.
+        self.inverted().map_or(1, |index| unsafe { sys::faiss_IndexIVF_nlist(index.as_ptr()) })
+    }
+
+    /// How many lists a search should read. It is saved with the index.
+    pub fn probes(&self) -> usize {
+        // SAFETY: the index is live and of this kind.
+        self.inverted().map_or(1, |index| unsafe { sys::faiss_IndexIVF_nprobe(index.as_ptr()) })
     }
 
     pub fn set_probes(&mut self, probes: usize) {
-        if self.lists().is_some() {
-            // SAFETY: `lists` has shown that the cast succeeds.
-            unsafe { sys::faiss_IndexIVF_set_nprobe(sys::faiss_IndexIVF_cast(self.0), probes) }
+        if let Some(index) = self.inverted() {
+            // SAFETY: the index is live and of this kind.
+            unsafe { sys::faiss_IndexIVF_set_nprobe(index.as_ptr(), probes) }
         }
     }
 
-    /// The `k` nearest allowed rows and their scores. A flat index ignores `probes`.
-    pub fn search(&self, query: &[f32], k: usize, probes: usize, allowed: Option<&RowSet>) -> Result<Vec<(u32, f32)>> {
+    /// The `k` nearest allowed rows. A flat index ignores `probes`.
+    pub fn search(&self, query: &[f32], k: usize, probes: usize, allowed: Option<&RowSet>) -> Result<Vec<u32>> {
         if self.count(query) != 1 {
             return Err(Error::Vector("the query's length differs from the index's".to_owned()));
         }
@@ -116,7 +131,7 @@ impl Index {
             let (query, scores, rows) = (query.as_ptr(), scores.as_mut_ptr(), rows.as_mut_ptr());
             check(sys::faiss_Index_search_with_params(self.0, 1, query, k as i64, with.search.cast(), scores, rows))?;
         }
-        Ok(rows.into_iter().zip(scores).filter_map(|(row, score)| Some((u32::try_from(row).ok()?, score))).collect())
+        Ok(rows.into_iter().filter_map(|row| row.try_into().ok()).collect())
     }
 }
 

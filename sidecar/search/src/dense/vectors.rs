@@ -1,18 +1,19 @@
 use std::fs::File;
 use std::path::Path;
 
-use half::f16;
-use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use memmap2::Mmap;
 
 use crate::{Error, Result};
 
+const ONE: f32 = i16::MAX as f32;
+
 enum Storage {
     Mapped(Mmap),
-    Owned(Vec<u16>),
+    Owned(Vec<i16>),
 }
 
-/// One vector for each row, in half precision: half the memory, for an error of about 0.0001 in a cosine.
+/// One unit vector for each row, in 16-bit fixed point: half the memory of floats, products that any x86 processor
+/// takes eight at a time, and an error of about 0.00001 in a cosine.
 pub struct Vectors {
     storage: Storage,
     dimensions: usize,
@@ -34,22 +35,20 @@ impl Vectors {
         Ok(Self { storage: Storage::Mapped(map), dimensions })
     }
 
-    pub(crate) fn encode(values: &[f32]) -> Vec<u16> {
-        let mut bits = vec![0; values.len()];
-        bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values);
-        bits
+    pub(crate) fn encode(values: &[f32]) -> Vec<i16> {
+        values.iter().map(|value| (value * ONE + 0.5f32.copysign(*value)) as i16).collect()
     }
 
-    fn bits(&self) -> &[u16] {
+    fn values(&self) -> &[i16] {
         match &self.storage {
             Storage::Mapped(map) => bytemuck::cast_slice(map),
-            Storage::Owned(bits) => bits,
+            Storage::Owned(values) => values,
         }
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.bits().len() / self.dimensions
+        self.values().len() / self.dimensions
     }
 
     /// The length of each vector.
@@ -57,29 +56,29 @@ impl Vectors {
         self.dimensions
     }
 
+    /// The largest magnitude of any value, and never zero.
+    pub(crate) fn largest_value(&self) -> f32 {
+        f32::from(self.values().iter().map(|value| value.saturating_abs()).fold(1, i16::max)) / ONE
+    }
+
     /// The vectors of `rows`, laid end to end.
     pub fn gather(&self, rows: impl IntoIterator<Item = u32, IntoIter: ExactSizeIterator>) -> Vec<f32> {
         let rows = rows.into_iter();
-        let mut values = vec![0.0; rows.len() * self.dimensions];
-        for (row, vector) in rows.zip(values.chunks_exact_mut(self.dimensions)) {
-            self.decode(row, vector);
-        }
+        let mut values = Vec::with_capacity(rows.len() * self.dimensions);
+        rows.for_each(|row| values.extend(self.row(row).iter().map(|&value| f32::from(value) * ONE.recip())));
         values
     }
 
     /// Each row with its cosine to `query`.
     pub fn cosines(&self, query: &[f32], rows: impl Iterator<Item = u32>) -> Vec<(u32, f32)> {
-        let mut vector = vec![0.0; self.dimensions];
-        let cosine = |row| {
-            self.decode(row, &mut vector);
-            (row, dot(query, &vector))
-        };
-        rows.map(cosine).collect()
+        let query = Self::encode(query);
+        // The product of two unit vectors is at most 2^30, so the sum cannot really wrap.
+        let add = |sum: i32, (&a, &b): (&i16, &i16)| sum.wrapping_add(i32::from(a) * i32::from(b));
+        rows.map(|row| (row, query.iter().zip(self.row(row)).fold(0, add) as f32 / (ONE * ONE))).collect()
     }
 
-    fn decode(&self, row: u32, into: &mut [f32]) {
-        let bits = &self.bits()[row as usize * self.dimensions..][..self.dimensions];
-        bits.reinterpret_cast::<f16>().convert_to_f32_slice(into);
+    fn row(&self, row: u32) -> &[i16] {
+        &self.values()[row as usize * self.dimensions..][..self.dimensions]
     }
 }
 

@@ -112,22 +112,30 @@ fn a_few_regulations_are_not_drowned_by_many_guides() {
 }
 
 #[test]
+fn the_flat_index_is_exact_under_any_filter() {
+    assert_recall(5_000, 1.0);
+}
+
+#[test]
 fn the_approximate_index_keeps_its_recall_under_any_filter() {
-    const ROWS: usize = 31_000;
+    assert_recall(51_000, 0.95);
+}
+
+fn assert_recall(rows: usize, least: f32) {
     let mut random = fastrand::Rng::with_seed(3);
     let mut unit = || {
         let vector: Vec<f32> = (0..16).map(|_| random.f32() - 0.5).collect();
         let length = dot(&vector, &vector).sqrt();
         vector.into_iter().map(move |value| value / length)
     };
-    let values: Vec<f32> = (0..ROWS).flat_map(|_| unit()).collect();
+    let values: Vec<f32> = (0..rows).flat_map(|_| unit()).collect();
     let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("index");
-    DenseIndex::build(Vectors::new(16, &values)).unwrap().save(&saved).unwrap();
-    assert!(saved.exists());
+    DenseIndex::prepare(Vectors::new(16, &values), &saved).unwrap();
+    assert_eq!(saved.exists(), least < 1.0);
     let index = DenseIndex::open(Vectors::new(16, &values), &saved).unwrap();
-    for step in [1, 10, 1000] {
-        let allowed = RowSet::of(ROWS, (0..ROWS as u32).step_by(step));
+    for step in [1, 2, 20, 200] {
+        let allowed = RowSet::of(rows, (0..rows as u32).step_by(step));
         let mut recalled = 0;
         for _ in 0..20 {
             let query: Vec<f32> = unit().collect();
@@ -137,6 +145,6 @@ fn the_approximate_index_keeps_its_recall_under_any_filter() {
             assert!(found.len() == 20 && found.iter().all(|&(row, _)| allowed.contains(row)));
             recalled += exact[..10].iter().filter(|(row, _)| found.iter().any(|(other, _)| other == row)).count();
         }
-        assert!(recalled >= 190, "{recalled} of 200 with every {step}th row");
+        assert!(recalled as f32 >= 200.0 * least, "{recalled} of 200 with every {step}th row");
     }
 }
