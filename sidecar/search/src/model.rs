@@ -23,7 +23,7 @@ const BYTES_PER_TOKEN: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Runtime {
-    /// ONNX Runtime, from `SIGNALBOX_ONNXRUNTIME` or the system's library path. It runs int8 models.
+    /// ONNX Runtime, from `SIGNALBOX_ONNXRUNTIME`, the cache's `lib` folder or the system. It runs int8 models.
     OnnxRuntime,
     /// The built-in engine, which needs no library and is several times slower.
     Tract,

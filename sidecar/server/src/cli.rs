@@ -4,6 +4,7 @@ mod check;
 mod eval;
 mod explain;
 mod init;
+mod kb;
 mod render;
 mod serve;
 mod tool;
@@ -35,6 +36,8 @@ pub enum Command {
     /// Measure quality on labelled data.
     #[command(subcommand)]
     Eval(eval::Eval),
+    /// Build, inspect, search and roll back knowledge bases.
+    Kb(kb::Kb),
     /// List, call, import, test and tune tools.
     Tool(tool::ToolCommand),
     /// Print manifests.
@@ -53,6 +56,7 @@ impl Command {
             Self::Check(command) => return command.run().await,
             Self::Explain(command) => command.run().await?,
             Self::Eval(command) => command.run().await?,
+            Self::Kb(command) => tokio::task::block_in_place(|| command.run())?,
             Self::Tool(command) => return command.run().await,
             Self::Render(command) => command.run()?,
             Self::Schema => {

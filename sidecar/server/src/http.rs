@@ -3,6 +3,7 @@
 mod auth;
 mod error;
 mod filter;
+mod knowledge;
 mod mcp;
 mod responder;
 mod tools;
@@ -24,6 +25,7 @@ pub type Shared = State<Arc<Sidecar>>;
 pub fn router(sidecar: Arc<Sidecar>) -> Router {
     let private =
         Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
+    let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes());
     let metrics = async |State(sidecar): Shared| {
         ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
     };

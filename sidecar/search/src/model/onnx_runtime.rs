@@ -21,9 +21,9 @@ fn named_library() -> Option<PathBuf> {
 /// The process's ONNX Runtime. Its absence is an error only if it was asked for.
 pub fn environment(required: bool) -> Result<Option<Environment>, String> {
     static LOADED: LazyLock<Result<Environment, String>> = LazyLock::new(|| {
-        let library = named_library().unwrap_or_else(|| {
-            format!("{}onnxruntime{}", std::env::consts::DLL_PREFIX, std::env::consts::DLL_SUFFIX).into()
-        });
+        let name = format!("{}onnxruntime{}", std::env::consts::DLL_PREFIX, std::env::consts::DLL_SUFFIX);
+        let cached = Some(signalbox_files::cache_dir().join("lib").join(&name)).filter(|path| path.exists());
+        let library = named_library().or(cached).unwrap_or_else(|| name.into());
         let builder = ort::init_from(library).map_err(|error| error.to_string())?;
         builder.with_telemetry(false).build().map_err(|error| error.to_string())
     });

@@ -1,5 +1,6 @@
 //! `signalbox eval …`: quality on labelled data.
 
+mod retrieval;
 mod understand;
 
 use anyhow::Result;
@@ -11,6 +12,8 @@ pub enum Eval {
     Intents(understand::Labelled),
     /// Rewrite rows of `query` and `history`, and compare each with its `rewrite`.
     Rewrite(understand::Labelled),
+    /// How well a knowledge base finds judged documents, and the weight that suits them.
+    Retrieval(retrieval::Retrieval),
     /// How often selection keeps the tools that a request needs.
     Tools(super::tool::EvalTools),
 }
@@ -20,6 +23,7 @@ impl Eval {
         match self {
             Self::Intents(rows) => rows.intents().await,
             Self::Rewrite(rows) => rows.rewrite().await,
+            Self::Retrieval(command) => tokio::task::block_in_place(|| command.run()),
             Self::Tools(command) => command.run(),
         }
     }
