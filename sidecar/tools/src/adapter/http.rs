@@ -72,6 +72,10 @@ pub(crate) enum Method {
 }
 
 impl Method {
+    fn expects_a_body(self) -> bool {
+        matches!(self, Self::Post | Self::Put | Self::Patch)
+    }
+
     /// POST is left out: searches use it too, so there `idempotent` decides.
     pub fn is_write(self) -> bool {
         matches!(self, Self::Put | Self::Patch | Self::Delete)
@@ -132,6 +136,8 @@ enum Format {
     Form,
     Multipart,
     Text,
+    /// No body, whatever the method.
+    Empty,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -182,7 +188,7 @@ impl Http {
     }
 
     pub fn has_body(&self) -> bool {
-        self.body.is_some() || matches!(self.method, Method::Post | Method::Put | Method::Patch)
+        self.body.as_ref().map_or(self.method.expects_a_body(), |body| body.format != Format::Empty)
     }
 }
 

@@ -56,6 +56,9 @@ impl<'a> Operation<'a> {
         for parameter in self.parameters()? {
             add_parameter(&mut draft, parameter)?;
         }
+        if matches!(self.method, "post" | "put" | "patch") {
+            draft.http["body"] = json!({"format": "empty"});
+        }
         if let Some(body) = self.spec.get("requestBody") {
             self.add_body(&mut draft, resolve(self.document, body)?)?;
         }
@@ -119,8 +122,9 @@ impl<'a> Operation<'a> {
             settings["files"] = fields().filter(|(_, field)| is_file(field)).map(|(name, _)| name.as_str()).collect();
         }
 
-        let is_plain =
-            resolved.as_object().is_some_and(|keywords| keywords.keys().all(|key| PLAIN_OBJECT.contains(&&**key)));
+        let is_plain = resolved
+            .as_object()
+            .is_some_and(|keywords| keywords.keys().all(|key| key.starts_with("x-") || PLAIN_OBJECT.contains(&&**key)));
         let required = resolved["required"].as_array().cloned().unwrap_or_default();
         let has_free_names = fields().all(|(name, _)| !draft.taken.contains(&name.to_lowercase()));
         let declares_required = required.iter().all(|name| fields().any(|(field, _)| name == field));

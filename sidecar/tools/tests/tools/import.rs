@@ -68,6 +68,7 @@ async fn bodies_are_written_in_their_media_type() {
         ("application/x-www-form-urlencoded".into(), "user=a%26b".into())
     );
     assert_eq!(sent("putTags", json!({"id": "1", "body": ["a"]})).await, ("application/json".into(), "[\"a\"]".into()));
+    assert_eq!(sent("cancel", json!({"id": "1"})).await, (String::new(), String::new()));
     let (media_type, body) = sent("upload", json!({"scan": "text"})).await;
     let boundary = media_type.strip_prefix("multipart/form-data; boundary=").unwrap();
     let part = "Content-Disposition: form-data; name=\"scan\"; filename=\"scan\"\r\n\r\ntext";
@@ -82,7 +83,7 @@ fn an_operation_that_cannot_be_imported_spoils_no_other() {
     let failed: Vec<_> = tools.iter().filter_map(|tool| tool.descriptor.as_ref().err()).collect();
     assert_eq!(
         (tools.len(), failed),
-        (5, vec![&"`other.yaml#/Zip` is in another file; bundle the document into one first".to_owned()])
+        (6, vec![&"`other.yaml#/Zip` is in another file; bundle the document into one first".to_owned()])
     );
     assert!(import_openapi(&json!({"swagger": "2.0"}), &ImportOptions::default()).is_err());
 }

@@ -96,7 +96,7 @@ http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/open
     tools.executor.reload(tools.project.load().unwrap()).unwrap();
     let changes = async || {
         let report = tools.executor.drift().await;
-        assert!(report.len() == 6 && report.iter().all(|drift| drift.error.is_none()), "{report:?}");
+        assert!(report.len() == 7 && report.iter().all(|drift| drift.error.is_none()), "{report:?}");
         report
             .iter()
             .flat_map(|drift| drift.changes.iter().map(|change| format!("{}: {change}", drift.tool)))

@@ -21,6 +21,8 @@ paths:
       operationId: putTags
       parameters: [$ref: "#/components/parameters/Id"]
       requestBody: {required: true, content: {application/json: {schema: {type: array, items: {type: string}}}}}
+  /orders/{id}/cancel:
+    post: {operationId: cancel, parameters: [$ref: "#/components/parameters/Id"]}
   /session:
     post:
       operationId: sign in

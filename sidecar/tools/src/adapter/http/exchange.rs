@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::{
     Client, Method, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER},
 };
 use serde_json::Value;
 use tokio::time::{sleep, timeout_at};
@@ -71,6 +71,7 @@ impl Http {
 
 fn get(url: Url, mut headers: HeaderMap) -> reqwest::Request {
     headers.remove(CONTENT_TYPE);
+    headers.remove(CONTENT_LENGTH);
     let mut request = reqwest::Request::new(Method::GET, url);
     *request.headers_mut() = headers;
     request

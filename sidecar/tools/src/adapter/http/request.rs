@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 use url::{Url, form_urlencoded};
 
@@ -47,6 +47,8 @@ impl Http {
             let (media_type, bytes) = body.encode(&content);
             offer(CONTENT_TYPE, Some(body.content_type.as_deref().unwrap_or(&media_type)));
             *built.body_mut() = Some(bytes.into());
+        } else if self.method.expects_a_body() {
+            offer(CONTENT_LENGTH, Some("0"));
         }
         *built.headers_mut() = headers;
         Ok(built)
@@ -176,7 +178,7 @@ impl Body {
         let fields = || Style::Explode.write("value", content);
         match self.format {
             Format::Json => ("application/json".into(), content.to_string()),
-            Format::Text => ("text/plain; charset=utf-8".into(), as_text(content).into_owned()),
+            Format::Text | Format::Empty => ("text/plain; charset=utf-8".into(), as_text(content).into_owned()),
             Format::Form => {
                 let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields()).finish();
                 ("application/x-www-form-urlencoded".into(), form)
