@@ -125,7 +125,9 @@ def fault_in(sidecar: Sidecar, document: Any, origin: str, tool: Any) -> str | N
         else:
             headers[name] = text(value)
     offers = resolve(document, operation.get("requestBody", {})).get("content", {})
-    body = sample(document, offers.get("application/json", next(iter(offers.values())))["schema"]) if offers else ""
+    body: Any = (
+        sample(document, offers.get("application/json", next(iter(offers.values())))["schema"]) if offers else ""
+    )
     if offers:
         arguments |= {"body": body} if "body" in tool["parameters"]["properties"] else body
 

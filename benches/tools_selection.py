@@ -35,7 +35,8 @@ def dense_recall(folder: Path) -> float:
         return np.asarray(vector / np.linalg.norm(vector))
 
     tools, queries = (
-        [json.loads(line) for line in (folder / name).open()] for name in ("tools.jsonl", "queries.jsonl")
+        [json.loads(line) for line in (folder / name).read_bytes().splitlines()]
+        for name in ("tools.jsonl", "queries.jsonl")
     )
     vectors = np.array([embed(f"{tool['name']}: {tool['description']}") for tool in tools])
     shares = []

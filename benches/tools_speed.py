@@ -73,7 +73,8 @@ def measure(folder: Path, queries: list[str]) -> dict[str, float]:
 
 def main() -> None:
     rows, queries = (
-        [json.loads(line) for line in Path(sys.argv[1], name).open()] for name in ("tools.jsonl", "queries.jsonl")
+        [json.loads(line) for line in Path(sys.argv[1], name).read_bytes().splitlines()]
+        for name in ("tools.jsonl", "queries.jsonl")
     )
     for count in map(int, sys.argv[2:] or ["50", "5000"]):
         with tempfile.TemporaryDirectory() as folder:
