@@ -2,17 +2,18 @@
 //!
 //! `explain` and the console drive this same code, so they cannot disagree with the filter.
 
+mod delegate;
 mod forward;
 mod proxy;
 
 use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use signalbox_protocol::callout::{Caller, Callout, Candidates, Decision, Grounding, RecentTurn, Skipped, Verdict};
+use signalbox_protocol::callout::{Caller, Callout, Candidates, Decision, RecentTurn, Skipped, Verdict};
 use signalbox_protocol::headers;
-use signalbox_protocol::policy::{Action, Api};
+use signalbox_protocol::policy::{Action, Api, Carrier};
 use signalbox_protocol::refusal::{Cause, Refusal};
-use signalbox_protocol::report::Record;
+use signalbox_protocol::report::{Lease, Record};
 use signalbox_protocol::understand::Understanding;
 
 pub use self::forward::{Forward, HeaderEdit};
@@ -30,6 +31,7 @@ use crate::understand::History;
 /// How many earlier turns, and how much of each one's end, a later tier is shown.
 const RECENT_TURNS: usize = 6;
 const RECENT_TURN_BYTES: usize = 2_000;
+const MAX_CHANNEL_BYTES: usize = 64;
 const NOT_IN_A_LIST: &AsciiSet = &CONTROLS.add(b',').add(b'%').add(b' ');
 
 /// What the host must do next.
@@ -56,6 +58,8 @@ pub struct Exchange {
     understanding: Option<Understanding>,
     /// What the model was sent, for when its reply reports no usage.
     input_estimate: u64,
+    /// The slot that the request holds or waits for at an agent.
+    lease: Option<Lease>,
     /// What has happened so far.
     pub record: Record,
 }
@@ -85,6 +89,7 @@ impl Exchange {
             candidates,
             understanding: None,
             input_estimate: 0,
+            lease: None,
             record,
         }
     }
@@ -184,7 +189,7 @@ impl Exchange {
             return self.conclude(proxy, &conversation, understanding, Verdict::Proceed(None));
         };
 
-        let callout = Callout {
+        let mut callout = Callout {
             bundle: bundle.id.clone(),
             api: self.record.api,
             caller: self.caller.clone(),
@@ -192,7 +197,11 @@ impl Exchange {
             understanding: understanding.clone(),
             candidates: self.candidates.clone(),
             settlement: Default::default(),
+            digest: None,
+            lease: None,
+            channel: self.head.text(headers::CHANNEL).filter(|name| name.len() <= MAX_CHANNEL_BYTES).map(Into::into),
         };
+        let wait_ms = wait_ms.saturating_add(self.offer_delegation(&mut callout, &plan, &body));
         self.note(&plan, &understanding);
         self.understanding = Some(understanding);
         self.waiting_body = body;
@@ -233,7 +242,7 @@ impl Exchange {
         };
         let is_needed = understanding.wants_sidecar
             || longest_tool_ms.is_some()
-            || plan.target().is_some_and(|target| target.knowledge.is_some())
+            || plan.target().is_some_and(|target| target.knowledge.is_some() || target.carrier != Carrier::Envoy)
             || grants.0.is_some_and(|tenant| tenant.limits.is_some());
         let waits = [
             Some(policy.limits.callout_timeout_ms),
@@ -247,6 +256,8 @@ impl Exchange {
         let body = std::mem::take(&mut self.waiting_body);
         let local =
             self.understanding.take().ok_or_else(|| Refusal::new(Cause::Misconfigured, "no callout was made"))?;
+        // Without an answer there is no telling whether a slot was taken, so it is still given back.
+        self.lease.take_if(|_| decision.as_ref().is_some_and(|it| !matches!(it.verdict, Verdict::Assign(..))));
         let decision = match decision {
             Some(decision) => decision,
             None => self.without_sidecar(&local)?,
@@ -289,7 +300,7 @@ impl Exchange {
         let plan = Plan::choose(&bundle.policy, &self.candidates, &understanding);
         self.note(&plan, &understanding);
         self.understanding = Some(understanding);
-        let say = |text: &str| {
+        let say = |text: &str, data: Option<&str>| {
             let model = conversation.model.and_then(|model| model.string()).unwrap_or("signalbox".into());
             let answer = Answer {
                 api: conversation.api,
@@ -298,22 +309,30 @@ impl Exchange {
                 text,
                 created: self.arrived,
             };
-            Ok(Step::Reply(answer.reply()))
+            Ok(Step::Reply(answer.reply_with(data)))
         };
-        let grounding: Option<Grounding> = match verdict {
+        let (assignment, grounding) = match verdict {
             Verdict::Refuse(refusal) => return Err(refusal),
-            Verdict::Say(text) => return say(&text),
-            Verdict::Proceed(grounding) => grounding,
+            Verdict::Say(text) => return say(&text, None),
+            Verdict::Show(text, data) => return say(&text, Some(&data)),
+            Verdict::Loop { ticket, kb_version } => {
+                return self.enter_loop(proxy, conversation, &plan, ticket, kb_version).map(Step::Forward);
+            }
+            Verdict::Assign(assignment, grounding) => (Some(assignment), grounding),
+            Verdict::Proceed(grounding) => (None, grounding),
         };
         plan.authorize(self.grants()?)?;
         match plan.route.map(|(_, route)| &route.action) {
             Some(Action::Refuse(message)) => Err(Refusal::new(Cause::Denied, message)),
-            Some(Action::Say(text)) => say(text),
+            Some(Action::Say(text)) => say(text, None),
             // The call may have been made, so the client is not told to repeat it.
             Some(Action::Tool { name, .. }) => Err(Refusal {
                 retry_after: None,
                 ..Refusal::new(Cause::Unavailable, format!("the sidecar gave no answer for the tool `{name}`"))
             }),
+            Some(Action::Forward(target)) if target.carrier != Carrier::Envoy => {
+                self.forward_to_agent(proxy, conversation, &plan, assignment, grounding).map(Step::Forward)
+            }
             Some(Action::Forward(_)) | None => self.forward(proxy, conversation, &plan, grounding).map(Step::Forward),
         }
     }

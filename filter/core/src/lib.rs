@@ -26,6 +26,7 @@ pub mod json;
 pub mod mask;
 pub mod observe;
 pub mod outbox;
+pub mod pass;
 pub mod passages;
 pub mod prepare;
 pub mod reply;

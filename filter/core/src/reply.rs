@@ -62,13 +62,22 @@ pub struct Answer<'a> {
 impl Answer<'_> {
     /// The answer as one response. No model ran, so its usage is zero.
     pub fn reply(&self) -> Reply {
+        self.reply_with(None)
+    }
+
+    /// As [`Self::reply`], with the JSON `data` under `signalbox.data` of the object that holds the usage.
+    pub fn reply_with(&self, data: Option<&str>) -> Reply {
         let (id, model, text) =
             (format!("{:016x}", RandomState::new().hash_one(self.created)), quote(self.model), quote(self.text));
-        let body = match self.api {
+        let mut body = match self.api {
             Api::Chat => self.chat(&id, &model, &text),
             Api::Responses => self.response(&id, &model, &text),
             Api::Messages => self.message(&id, &model, &text),
         };
+        // In the text and the model's name the quotes would be escaped, so this finds only the key.
+        if let Some((data, position)) = data.zip(body.rfind(r#""usage":"#)) {
+            body.insert_str(position, &format!(r#""signalbox":{{"data":{data}}},"#));
+        }
         let content_type = if self.stream { "text/event-stream" } else { "application/json" };
         Reply { status: 200, headers: vec![("content-type", content_type.to_owned())], body }
     }

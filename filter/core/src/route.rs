@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use signalbox_protocol::callout::{Caller, Candidates};
-use signalbox_protocol::policy::{Action, MeaningConditions, Policy, Route, Target, Tenant, Upstream};
+use signalbox_protocol::policy::{Action, Carrier, MeaningConditions, Policy, Route, Target, Tenant, Upstream};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::understand::Understanding;
 
@@ -31,7 +31,9 @@ impl<'p> Plan<'p> {
             Some(Action::Forward(target)) => Some(target),
             Some(_) => return Self { route, ..Self::default() },
         };
-        if candidates.stateful {
+        if candidates.stateful
+            && carrier.is_some_and(|target| target.upstream.is_some() || target.carrier == Carrier::Envoy)
+        {
             // The provider's stored state is in one place, whatever this turn says or however long it is.
             let is_fixed =
                 |route: &Route| route.meaning == MeaningConditions::default() && route.request.input_tokens.is_none();
@@ -56,6 +58,10 @@ impl<'p> Plan<'p> {
                 self.target()
                     .and_then(|target| target.knowledge.as_deref())
                     .map_or(Ok(()), |name| grants.knowledge(name))?;
+                // The sidecar chooses only among the agents whose upstream is granted.
+                if self.target().is_some_and(|target| target.carrier != Carrier::Envoy && target.upstream.is_none()) {
+                    return Ok(());
+                }
                 grants.upstream(self.upstream.map_or("*", |upstream| &upstream.name))
             }
         }

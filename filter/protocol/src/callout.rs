@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Api;
+use crate::policy::{Api, Window};
 use crate::refusal::Refusal;
 use crate::report::Settlement;
 use crate::understand::Understanding;
 
 /// Where a [`Callout`] is posted. The sidecar answers 409 when it does not have the bundle.
 pub const PATH: &str = "/v1/filter/decide";
+/// The base path of the sidecar's tool loop, to which an API's endpoint is added.
+pub const LOOP_PATH: &str = "/v1/loop";
 
 /// All that the sidecar needs to finish deciding a request.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +29,13 @@ pub struct Callout {
     pub candidates: Candidates,
     /// What this worker owes from earlier requests, so that a limit sees it before it judges this one.
     pub settlement: Settlement,
+    /// The BLAKE3 digest of the decompressed body, in hex. Present when the request may end in the tool loop.
+    pub digest: Option<String>,
+    /// Names the slot that the request would take at an agent. The filter chooses it, so that it can give the slot
+    /// back even if the client leaves before the answer comes.
+    pub lease: Option<u64>,
+    /// Where the client shows the answer, if it said.
+    pub channel: Option<String>,
 }
 
 /// A verified identity.
@@ -75,10 +84,32 @@ pub struct Decision {
 pub enum Verdict {
     /// Carry out the route, with these passages if it has knowledge.
     Proceed(Option<Grounding>),
+    /// Carry out the route at this agent, with these passages if it has knowledge.
+    Assign(Assignment, Option<Grounding>),
+    /// Send the request to the tool loop as it is.
+    Loop {
+        /// Admits this one request.
+        ticket: String,
+        /// The knowledge version that the loop will search.
+        kb_version: Option<String>,
+    },
     /// Answer with this text, as a model would.
     Say(String),
+    /// Answer with this text, and with this JSON beside it.
+    Show(String, String),
     /// Answer with this error.
     Refuse(Refusal),
+}
+
+/// The agent that serves a request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// Its name.
+    pub agent: String,
+    /// Indexes the upstreams.
+    pub upstream: usize,
+    /// Replaces the upstream's window.
+    pub window: Option<Window>,
 }
 
 /// What one search of a knowledge base found.

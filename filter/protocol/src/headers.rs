@@ -28,3 +28,16 @@ pub const PROXY: &str = "x-signalbox-proxy";
 pub const WORKER: &str = "x-signalbox-worker";
 /// The filter's [`crate::VERSION`]. From the filter to the sidecar.
 pub const PROTOCOL: &str = "x-signalbox-protocol";
+
+/// The value of [`UPSTREAM`] that Envoy routes to the sidecar's tool loop.
+pub const LOOP_UPSTREAM: &str = "signalbox";
+/// Admits one request to the tool loop. From the filter to the sidecar.
+pub const TICKET: &str = "x-signalbox-ticket";
+/// Exempts one of the tool loop's own model calls from the filter. From the sidecar to any filter on the way.
+pub const PASS: &str = "x-signalbox-pass";
+/// Where the client shows the answer, such as `web` or `voice`. From clients, and so without the prefix.
+pub const CHANNEL: &str = "signalbox-channel";
+
+/// Headers with which a client identifies itself to the provider that it addressed.
+pub const CREDENTIALS: [&str; 7] =
+    ["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "openai-organization", "openai-project"];

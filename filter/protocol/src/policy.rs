@@ -307,6 +307,23 @@ pub struct Target {
     pub knowledge_optional: bool,
     /// What to do with a request that is too long.
     pub overflow: Overflow,
+    /// Who takes the request to its upstream.
+    pub carrier: Carrier,
+}
+
+/// Who takes a request to its upstream.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Carrier {
+    /// Envoy.
+    #[default]
+    Envoy,
+    /// Envoy, to the agent that the sidecar chooses.
+    Agent {
+        /// The longest wait for a free agent, which the callout waits out.
+        wait_ms: u64,
+    },
+    /// The sidecar's tool loop.
+    Loop,
 }
 
 /// What happens to a request that does not fit the model's window.

@@ -40,6 +40,8 @@ pub enum Cause {
     UnsupportedEncoding,
     /// A tool failed, and calling it again is useless or unsafe.
     ToolFailed,
+    /// The tool loop ended without an answer, and starting it again is useless or unsafe.
+    NoAnswer,
     /// The tenant is past a rate limit.
     RateLimited,
     /// Envoy is set up in a way that cannot work.
@@ -68,6 +70,7 @@ impl Cause {
             Self::TooLarge => (413, "request_too_large"),
             Self::UnsupportedEncoding => (415, "unsupported_content_encoding"),
             Self::ToolFailed => (424, "tool_failed"),
+            Self::NoAnswer => (424, "no_answer"),
             Self::RateLimited => (429, "rate_limit_exceeded"),
             Self::Misconfigured => (500, "signalbox_misconfigured"),
             Self::Unavailable => (503, "unavailable"),

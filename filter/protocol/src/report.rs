@@ -24,6 +24,8 @@ pub struct Report {
     pub records: Vec<Record>,
     /// Records that were dropped because the sidecar could not take them in time.
     pub lost: u64,
+    /// The slots that requests still hold. One that is not named every few seconds expires.
+    pub held: Vec<Lease>,
 }
 
 /// What finished requests owe. Unlike records, this is never dropped: it is summed.
@@ -31,7 +33,44 @@ pub struct Report {
 pub struct Settlement {
     /// Tokens used, by tenant.
     pub tokens: BTreeMap<String, u64>,
+    /// The slots that are free again.
+    pub releases: Vec<Release>,
 }
+
+/// One request's slot at an agent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// As the callout named it.
+    pub id: u64,
+    /// Absent while the request waits for one.
+    pub agent: Option<String>,
+}
+
+/// A slot that is given back.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    /// The slot.
+    pub lease: Lease,
+    /// How the agent did.
+    pub service: Service,
+}
+
+/// How an agent served one request.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Service {
+    /// Nothing was learnt: the client left, or its request was at fault.
+    #[default]
+    Unknown,
+    /// The answer began after this many microseconds.
+    Answered(u64),
+    /// The agent answered 429 or 5xx.
+    Failed,
+    /// The agent could not be reached, or broke off.
+    Unreachable,
+}
+
+/// While the sidecar is down, releases beyond this are dropped. Their leases expire.
+const MAX_RELEASES: usize = 16_384;
 
 impl Settlement {
     /// Adds to what `tenant` owes.
@@ -40,9 +79,17 @@ impl Settlement {
         *owed = owed.saturating_add(tokens);
     }
 
+    /// Gives a slot back.
+    pub fn release(&mut self, release: Release) {
+        if self.releases.len() < MAX_RELEASES {
+            self.releases.push(release);
+        }
+    }
+
     /// Takes over all that `other` holds.
     pub fn absorb(&mut self, other: Self) {
         other.tokens.into_iter().for_each(|(tenant, tokens)| self.charge(tenant, tokens));
+        other.releases.into_iter().for_each(|release| self.release(release));
     }
 }
 

@@ -183,6 +183,9 @@ impl Chat {
                 Some((answered.saturating_sub(self.since.get()).as_micros() as u64).saturating_sub(micros.filter));
             let step = exchange.resume(&self.worker.proxy, decision);
             exchange.record.micros.filter = exchange.record.micros.filter.saturating_add(host::micros_since(answered));
+            if let Some(lease) = exchange.lease() {
+                self.worker.link.borrow_mut().outbox.hold(lease.clone());
+            }
             step
         });
         let grows =

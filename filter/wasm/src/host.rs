@@ -22,10 +22,12 @@ pub fn micros_since(start: Duration) -> u64 {
 }
 
 /// The request's headers, once those that only Signalbox may set are removed from the request.
-pub fn clean_request_head() -> Head {
+/// `None` for a call of the sidecar's own tool loop, which the filter leaves alone.
+pub fn clean_request_head(token: &str) -> Option<Head> {
     let mut head = Head(hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default());
+    let is_exempt = signalbox_core::pass::is_shown(&head, token, || now().as_secs());
     head.take_reserved().iter().for_each(|name| remove_request_header(name));
-    head
+    (!is_exempt).then_some(head)
 }
 
 pub fn clean_request_trailers() {

@@ -98,6 +98,7 @@ impl Link {
         if let Some((_, report)) = self.report.take_if(|(pending, _)| now > pending.deadline) {
             self.outbox.restore(report);
         }
+        self.outbox.renew(now);
         if self.report.is_none()
             && self.fault.is_none()
             && let Some(report) = self.outbox.take()

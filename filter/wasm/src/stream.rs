@@ -65,7 +65,8 @@ impl From<Next> for Action {
 
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        let (head, bundle, settings) = (host::clean_request_head(), self.worker.bundle(), &self.worker.proxy.settings);
+        let Some(head) = host::clean_request_head(self.worker.proxy.token()) else { return Action::Continue };
+        let (bundle, settings) = (self.worker.bundle(), &self.worker.proxy.settings);
         let (scope, mode) = match &bundle {
             Some(bundle) => (&bundle.policy.scope, bundle.policy.mode),
             None => (&self.worker.first_scope, settings.mode),
@@ -189,7 +190,12 @@ impl Context for Stream {
         };
         exchange.record.usage = observer.map(|observer| observer.finish(|| exchange.input_estimate()));
         let is_charged = exchange.is_metered() && !exchange.record.shadow;
-        self.worker.link.borrow_mut().outbox.push(exchange.record, is_charged);
+        let was_reset =
+            || host::property(&["response", "code_details"]).is_some_and(|why| why.starts_with(b"upstream_reset"));
+        let release = exchange.release(was_reset).filter(|_| !exchange.record.shadow);
+        let outbox = &mut self.worker.link.borrow_mut().outbox;
+        release.into_iter().for_each(|release| outbox.release(release));
+        outbox.push(exchange.record, is_charged);
         true
     }
 }

@@ -16,11 +16,8 @@ use crate::prepare::Recipe;
 use crate::route::Plan;
 use crate::tokens::DEFAULT_MEDIA_TOKENS;
 
-/// Headers with which a client identifies itself to the provider that it addressed.
-const CREDENTIAL_HEADERS: [&str; 7] =
-    ["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "openai-organization", "openai-project"];
 const CREDENTIAL_PARAMETERS: [&str; 4] = ["key", "api_key", "api-key", "access_token"];
-const BYTES_A_TOKEN: usize = 4;
+pub(super) const BYTES_A_TOKEN: usize = 4;
 
 /// How a request is changed before Envoy routes it.
 #[derive(Debug, Default)]
@@ -117,7 +114,7 @@ impl Exchange {
         Ok(Forward { body: prepared.body, headers: edits })
     }
 
-    fn removal(&self, name: &'static str) -> Option<HeaderEdit> {
+    pub(super) fn removal(&self, name: &'static str) -> Option<HeaderEdit> {
         self.head.all(name).next().map(|_| HeaderEdit(name.into(), None))
     }
 
@@ -130,27 +127,30 @@ impl Exchange {
         let stays_home = home.is_some_and(|home| home.origin == address.origin);
         let keeps_credentials = key.is_none() && (stays_home || upstream.forward_credentials);
         if !keeps_credentials {
-            edits.extend(CREDENTIAL_HEADERS.into_iter().filter_map(|name| self.removal(name)));
+            edits.extend(headers::CREDENTIALS.into_iter().filter_map(|name| self.removal(name)));
         }
         edits.extend(key.map(|key| match self.record.api {
             Api::Messages => HeaderEdit::set("x-api-key", key),
             Api::Chat | Api::Responses => HeaderEdit::set("authorization", format!("Bearer {key}")),
         }));
 
-        let original = self.head.text(":path").unwrap_or_default();
-        let (path, query) = original.split_once('?').unwrap_or((&original, ""));
         // A key goes to the API's own endpoint, and not to whatever path the client put before it.
         let base = address.base_path.as_deref().or(key.map(|_| "/v1"));
+        edits.extend(self.path(base, keeps_credentials));
+        Ok(edits)
+    }
+
+    /// The path for the API's endpoint under `base`, or for the client's own, if that is a change.
+    pub(super) fn path(&self, base: Option<&str>, keeps_credentials: bool) -> Option<HeaderEdit> {
+        let original = self.head.text(":path").unwrap_or_default();
+        let (path, query) = original.split_once('?').unwrap_or((&original, ""));
         let mut target = base.map_or_else(|| path.to_owned(), |base| [base, self.record.api.endpoint()].concat());
         let is_credential =
             |pair: &str| pair.split_once('=').is_some_and(|(name, _)| CREDENTIAL_PARAMETERS.contains(&name));
         let parameters =
             query.split('&').filter(|pair| !pair.is_empty() && (keeps_credentials || !is_credential(pair)));
         target.extend(std::iter::once("?").chain(std::iter::repeat("&")).zip(parameters).flat_map(<[_; 2]>::from));
-        if target != original {
-            edits.push(HeaderEdit::set(":path", target));
-        }
-        Ok(edits)
+        (target != original).then(|| HeaderEdit::set(":path", target))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use signalbox_protocol::policy::{Action, MeaningConditions, RequestConditions, Route, Target};
+use signalbox_protocol::policy::{Action, Carrier, MeaningConditions, RequestConditions, Route, Target};
 use signalbox_tools::Registry;
 
 use super::{Fault, fault, header_name, hosts, resolve};
@@ -149,6 +149,7 @@ impl Lowering<'_> {
             knowledge: route.knowledge.clone(),
             knowledge_optional: route.without_knowledge == Some(WithoutKnowledge::Continue),
             overflow: route.overflow.unwrap_or_default(),
+            carrier: Carrier::Envoy,
         })
     }
 }

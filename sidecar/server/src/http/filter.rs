@@ -69,7 +69,7 @@ async fn report(State(sidecar): Shared, request: HeaderMap, body: Bytes) -> Resu
     if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION) {
         return Err(ApiError::invalid(format!("this sidecar speaks protocol {VERSION}")));
     }
-    let Report { settlement, records, lost } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
+    let Report { settlement, records, lost, .. } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
     limits::settle(&sidecar.state, settlement).await;
     records.iter().for_each(metrics::observe);
     metrics::RECORDS_LOST.inc_by(lost);

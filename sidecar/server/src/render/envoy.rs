@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use signalbox_compiler::{JWT_PAYLOAD_KEY, Project};
+use signalbox_compiler::{BUILTIN_ORIGIN, JWT_PAYLOAD_KEY, Project};
 use signalbox_files::read_text;
 use signalbox_protocol::TOKEN_VARIABLE;
+use signalbox_protocol::headers::LOOP_UPSTREAM;
 use signalbox_protocol::plugin::{FailurePolicy, PluginConfig, Role};
 use signalbox_protocol::policy::{Mode, Scope};
 
@@ -80,6 +81,7 @@ pub fn plugin_config(project: &Project, role: Role) -> PluginConfig {
             .upstreams
             .iter()
             .filter_map(|it| Some((it.name.clone(), it.address.as_ref()?.origin.clone())))
+            .chain([(LOOP_UPSTREAM.to_owned(), BUILTIN_ORIGIN.to_owned())])
             .collect(),
         default_upstream: project.default_upstream().map(|upstream| upstream.name.clone()),
     }
