@@ -11,7 +11,12 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use crate::{Caller, Descriptor, Error, Tool, descriptor::Flaw, failure::Failure, template::Template};
+use crate::{
+    Caller, Descriptor, Error, Tool,
+    descriptor::{Flaw, ensure},
+    failure::Failure,
+    template::{Part, Template},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Below the five seconds after which common servers close an idle connection. A write sent just as they do so would
@@ -100,6 +105,15 @@ impl Adapter {
     pub fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
         for (pointer, template) in self.templates() {
             template.arguments().try_for_each(|name| spec.ensure_argument(name, &pointer))?;
+            // A template is left out when its argument is, and a model must not be able to drop an identity that way.
+            let has_identity = template.parts().iter().any(|part| matches!(part, Part::Tenant | Part::User))
+                || template.arguments().any(|name| spec.bind.contains_key(name));
+            let is_always_sent = template.arguments().all(|name| spec.requires(name));
+            ensure(
+                is_always_sent || !has_identity,
+                &pointer,
+                "an optional argument cannot stand beside the tenant or user",
+            )?;
         }
         match self {
             Self::Http(http) => http.check(spec),

@@ -47,6 +47,9 @@ pub struct Descriptor {
     /// Whether a repeated call does no harm. Only such a call is sent again, or cached.
     #[serde(default)]
     pub(crate) idempotent: bool,
+    /// Whether the client must confirm a write that a model asks for.
+    #[serde(default = "yes")]
+    pub(crate) confirm: bool,
     /// The whole call's time, retries included; at most 30,000.
     #[serde(default = "number::<10_000>")]
     pub(crate) timeout_ms: u64,
@@ -92,8 +95,12 @@ fn no_parameters() -> Value {
     json!({"type": "object", "properties": {}})
 }
 
+fn yes() -> bool {
+    true
+}
+
 /// A default for serde, which takes only functions.
-pub(crate) fn number<const N: u64>() -> u64 {
+fn number<const N: u64>() -> u64 {
     N
 }
 

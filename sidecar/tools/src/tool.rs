@@ -108,6 +108,11 @@ impl Tool {
         !self.spec.idempotent || self.adapter.declares_a_write()
     }
 
+    /// Whether the client must confirm a call that a model asks for.
+    pub fn needs_confirmation(&self) -> bool {
+        self.writes() && self.spec.confirm
+    }
+
     /// The longest that a call takes.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.spec.timeout_ms)
@@ -152,15 +157,33 @@ impl Tool {
         tenant.or((self.needs_user && lacks(&caller.user)).then_some("user"))
     }
 
-    /// Checks the caller's permission and the arguments, and gives the arguments with the bound ones added.
-    pub(crate) fn admit(&self, arguments: &Value, caller: &Caller) -> Result<Map<String, Value>, Failure> {
+    /// What a call would say of the caller and the arguments, without making it. Values at the `pending` JSON
+    /// pointers, such as `/order_id`, will be filled in later and are not checked.
+    pub fn check(&self, arguments: &Value, pending: &[String], caller: &Caller) -> Result<(), String> {
+        let checked = self.permit(caller).and_then(|()| self.schema.validate(arguments, pending));
+        checked.map(drop).map_err(|failure| failure.message)
+    }
+
+    /// What a dry run shows in place of a call: the golden case with these arguments, or else the first that succeeds.
+    pub fn golden(&self, arguments: &Value) -> Option<(Status, Value)> {
+        let cases = || self.spec.tests.iter().map(|case| (case.status.unwrap_or(Status::Ok), case));
+        let exact = cases().find(|(_, case)| arguments.as_object() == Some(&case.arguments));
+        let (status, case) = exact.or_else(|| cases().find(|(status, _)| *status == Status::Ok))?;
+        Some((status, case.data.clone().unwrap_or_default()))
+    }
+
+    fn permit(&self, caller: &Caller) -> Result<(), Failure> {
         if !caller.tools.allows(self.name()) {
             return Err(Failure::not_sent(Status::Denied, "This caller may not use the tool."));
         }
-        if let Some(identity) = self.missing_identity(caller) {
-            return Err(Failure::not_sent(Status::Denied, format!("The tool needs a verified {identity}.")));
-        }
-        let mut arguments = self.schema.validate(arguments)?.clone();
+        let denied = |identity| Failure::not_sent(Status::Denied, format!("The tool needs a verified {identity}."));
+        self.missing_identity(caller).map(denied).map_or(Ok(()), Err)
+    }
+
+    /// Checks the caller's permission and the arguments, and gives the arguments with the bound ones added.
+    pub(crate) fn admit(&self, arguments: &Value, caller: &Caller) -> Result<Map<String, Value>, Failure> {
+        self.permit(caller)?;
+        let mut arguments = self.schema.validate(arguments, &[])?.clone();
         for (name, identity) in &self.spec.bind {
             let verified = match identity {
                 Identity::Tenant => &caller.tenant,

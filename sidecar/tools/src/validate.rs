@@ -51,7 +51,8 @@ impl Schema {
         &self.visible
     }
 
-    pub fn validate<'a>(&self, arguments: &'a Value) -> Result<&'a Map<String, Value>, Failure> {
+    /// Values at the `pending` JSON pointers are not known yet, and pass as they are.
+    pub fn validate<'a>(&self, arguments: &'a Value, pending: &[String]) -> Result<&'a Map<String, Value>, Failure> {
         let Some(fields) = arguments.as_object() else {
             return Err(Problem::wrong("arguments", arguments, "a JSON object").into());
         };
@@ -66,8 +67,9 @@ impl Schema {
         if self.validator.is_valid(arguments) {
             return Ok(fields);
         }
-        let problems = self.validator.iter_errors(arguments).flat_map(|error| self.problems(&error, arguments));
-        Err(invalid(problems.take(MAX_PROBLEMS).collect()))
+        let errors = self.validator.iter_errors(arguments).filter(|error| !is_about_pending(error, pending));
+        let problems: Vec<_> = errors.flat_map(|error| self.problems(&error, arguments)).take(MAX_PROBLEMS).collect();
+        if problems.is_empty() && !pending.is_empty() { Ok(fields) } else { Err(invalid(problems)) }
     }
 
     fn problems(&self, error: &ValidationError<'_>, arguments: &Value) -> Vec<Problem> {
@@ -96,6 +98,13 @@ impl Schema {
             }
         }
     }
+}
+
+/// Whether the fault is in a pending value, or is a choice that a pending value inside it may yet settle.
+fn is_about_pending(error: &ValidationError<'_>, pending: &[String]) -> bool {
+    let is_choice = matches!(error.kind(), Kind::AnyOf { .. } | Kind::OneOfNotValid { .. });
+    let mut rests = pending.iter().filter_map(|pointer| pointer.strip_prefix(error.instance_path().as_str()));
+    rests.any(|rest| rest.is_empty() || (is_choice && rest.starts_with('/')))
 }
 
 /// Refuses undeclared arguments, unless the schema has its own rule for them.

@@ -1,7 +1,7 @@
 //! Loading, linting and validation.
 
 use serde_json::json;
-use signalbox_tools::Status;
+use signalbox_tools::{Caller, Status};
 
 use crate::support::{Backend, Project, caller, start};
 
@@ -23,6 +23,7 @@ fn a_bad_descriptor_is_refused_with_its_file_and_line() {
         (format!("http: {{url: 'http://127.0.0.1/{{ib}}'}}\n{TAKES_ID}"), "nearest valid name is `id`"),
         (format!("http: {{url: 'http://127.0.0.1/', headers: {{Host: '{{id}}'}}}}\n{TAKES_ID}"), "`host` header"),
         ("http: {url: 'http://127.0.0.1/', headers: {K: '{$credential}'}}".into(), "needs `credential:`"),
+        ("http: {url: 'http://127.0.0.1/', query: {q: '{$user} {a}'}}\nparameters: {type: object, properties: {a: {}}}".into(), "optional"),
         (format!("process: {{command: ['{{id}}']}}\n{TAKES_ID}"), "program"),
         (format!("process: {{command: [sh, -c, 'echo {{id}}']}}\n{TAKES_ID}"), "run as code"),
         (format!("sql: {{sqlite: a.db, query: 'SELECT {{id}}'}}\n{TAKES_ID}"), "write `:id`"),
@@ -124,4 +125,19 @@ parameters: {{type: object, properties: {{customer: {{type: string}}}}, required
     assert_eq!(backend.count(), 0);
     assert!(tools.call_as(&ann, "orders", json!({})).await.is_ok());
     assert_eq!((&*backend.last().uri, backend.last().header("x-org")), ("/o?customer=ann", "acme"));
+}
+
+#[test]
+fn a_call_can_be_checked_and_rehearsed_without_making_it() {
+    let cases = "tests: [{arguments: {id: x}, status: not_found}, {arguments: {id: y}, data: 7}]";
+    let tools = [format!("name: t\n{TAKES_ID}\n{HTTP}\n{cases}"), format!("name: waived\nconfirm: false\n{HTTP}")];
+    let registry = Project::new("", &tools).load().unwrap();
+    let (tool, anyone, pending) = (registry.get("t").unwrap(), Caller::default(), ["/id".to_owned()]);
+    assert_eq!(tool.check(&json!({"id": 1}), &[], &anyone).unwrap_err(), "`id` is 1; expected a value of type string.");
+    assert_eq!(tool.check(&json!({"id": 1}), &pending, &anyone), Ok(()));
+    assert!(tool.check(&json!({"id": 1, "other": 1}), &pending, &anyone).is_err());
+    assert!(tool.check(&json!({"id": "1"}), &[], &anyone.narrowed_to(["waived"])).is_err());
+    assert_eq!(tool.golden(&json!({"id": "x"})), Some((Status::NotFound, json!(null))));
+    assert_eq!(tool.golden(&json!({"id": "z"})), Some((Status::Ok, json!(7))));
+    assert!(tool.needs_confirmation() && !registry.get("waived").unwrap().needs_confirmation());
 }
