@@ -191,10 +191,11 @@ class Bench:
         original = self.workload.config(self.model.url)
         config, sidecar = self._stack("edited")
         envoy, bodies = self.rig.envoy(config, sidecar, "single"), self.workload.chats(1000, KB)
-        for name, change in [
+        changes: list[tuple[str, dict[str, object]]] = [
             ("Routes", {"routes": [{"upstream": "a"}]}),
             ("Classifier", {"intents": {**original["intents"], "thresholds": {"accept": 0.4}}}),
-        ]:
+        ]
+        for name, change in changes:
             calm = self.rig.wrk(envoy.url + CHAT_PATH, bodies, 5, 4)
             threading.Timer(1, self.rig.config, ["edited", {**original, **change}]).start()
             before = running_bundles(sidecar)

@@ -130,11 +130,14 @@ def test_one_variable_points_the_helpdesk_at_a_real_server(tmp_path):
 
 
 def test_up_routes_to_a_new_upstream_with_no_restart(tmp_path):
-    with Upstream("old") as old, Upstream("new") as new:
-        with Up(tmp_path, {"upstreams": {"old": {"url": old.url}}}, env={"NEW_KEY": "k"}) as stack:
-            stack.reconfigure({"upstreams": {"new": {"url": new.url, "api_key": {"env": "NEW_KEY"}}}})
-            wait_for(lambda: stack.post(chat("hi")).status == 200 and new.requests, 60)
-            assert new.last.headers["authorization"] == "Bearer k" and not old.requests
+    with (
+        Upstream("old") as old,
+        Upstream("new") as new,
+        Up(tmp_path, {"upstreams": {"old": {"url": old.url}}}, env={"NEW_KEY": "k"}) as stack,
+    ):
+        stack.reconfigure({"upstreams": {"new": {"url": new.url, "api_key": {"env": "NEW_KEY"}}}})
+        wait_for(lambda: stack.post(chat("hi")).status == 200 and new.requests, 60)
+        assert new.last.headers["authorization"] == "Bearer k" and not old.requests
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -159,7 +159,7 @@ class TestRules:
 
 class TestOfficialClients:
     ORDER, ANSWER = "Where is my order 20270001?", "Order 20270001 is shipped."
-    CASES = [(WEATHER_QUESTION, "small"), (REFUND_QUESTION, "large"), (ORDER, ANSWER)]
+    CASES = ((WEATHER_QUESTION, "small"), (REFUND_QUESTION, "large"), (ORDER, ANSWER))
 
     @pytest.fixture
     def gpt(self, stack):

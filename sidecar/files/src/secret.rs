@@ -3,10 +3,24 @@ use serde::{Deserialize, Serialize};
 
 /// A secret, named by the environment variable that holds it. Config files never hold the value.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "`{env: NAME}`, since secrets are not written in config files")]
+#[serde(from = "Written")]
 pub struct Secret {
     /// The environment variable's name.
     pub env: String,
+}
+
+/// Being untagged, it refuses anything else with its own message, which does not quote what may be a key.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+#[serde(untagged, deny_unknown_fields, expecting = "a secret is not written here; name its variable with `{env: NAME}`")]
+enum Written {
+    Named { env: String },
+}
+
+impl From<Written> for Secret {
+    fn from(Written::Named { env }: Written) -> Self {
+        Self { env }
+    }
 }
 
 /// A secret's variable is unset or empty.

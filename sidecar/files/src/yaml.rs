@@ -2,7 +2,7 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
-use serde_saphyr::{Error, Spanned};
+use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
 
 use crate::{FileError, read_text, unknown_name};
 
@@ -66,7 +66,9 @@ fn cause(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => unknown_name("key", field, expected),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown_name("value", variant, expected),
-        _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        Error::Unexpected { expected: "mapping start", .. } => "expected keys with values, as in `{key: value}`".to_owned(),
+        Error::Unexpected { expected: "sequence start", .. } => "expected a list, as in `[a, b]`".to_owned(),
+        _ => UserMessageFormatter.format_message(error).into_owned(),
     }
 }
 

@@ -1,0 +1,82 @@
+//! Token counts against the reference implementations. `generate.py` wrote the expected values.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use signalbox_compiler::vocabulary;
+use signalbox_core::conversation::Conversation;
+use signalbox_core::json::Document;
+use signalbox_core::tokens::{Count, Counter};
+use signalbox_files::ModelSource;
+use signalbox_protocol::policy::Api;
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+fn counter(name: &str, folder: &Path) -> Counter {
+    Counter::load(&vocabulary(name, folder, &mut Vec::new()).unwrap()).unwrap()
+}
+
+fn rows() -> Vec<Value> {
+    include_str!("expected.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn contents(row: &Value) -> impl Iterator<Item = &str> {
+    row["messages"].as_array().unwrap().iter().map(|message| message["content"].as_str().unwrap())
+}
+
+fn count(counter: &Counter, body: &Value) -> Count {
+    let body = body.to_string();
+    counter.conversation(&Conversation::read(&Document::parse(body.as_bytes(), 8).unwrap(), Api::Chat).unwrap(), 0)
+}
+
+#[test]
+fn smollm2_counts_equal_those_of_apply_chat_template() {
+    let counter = counter(SMOLLM2, Path::new("."));
+    assert!(rows().len() >= 500);
+    for row in rows() {
+        assert_eq!(count(&counter, &row), Count { tokens: row["smollm2"].as_u64().unwrap() as usize, exact: true }, "{row}");
+    }
+}
+
+#[test]
+fn openai_counts_equal_those_of_tiktoken() {
+    for (name, reference) in [("o200k_base", tiktoken_rs::o200k_base_singleton()), ("cl100k_base", tiktoken_rs::cl100k_base_singleton())] {
+        let (counter, rows) = (counter(name, Path::new(".")), rows());
+        for row in &rows {
+            let text_tokens = row[name].as_u64().unwrap() as usize;
+            assert_eq!(count(&counter, row).tokens, text_tokens + 4 * contents(row).count() + 3, "{name}: {row}");
+        }
+        // Long enough to be counted in several pieces.
+        let long: String = rows.iter().flat_map(contents).collect();
+        assert!(long.len() > 100_000);
+        assert_eq!(counter.text(&long), reference.count_ordinary(&long), "{name}");
+    }
+}
+
+/// SmolLM2's tokenizer in a folder, with another chat template.
+fn with_template(template: &str) -> Counter {
+    let folder = tempfile::tempdir().unwrap();
+    let tokenizer = ModelSource::locate(SMOLLM2, folder.path()).unwrap().file("tokenizer.json").unwrap();
+    std::fs::copy(tokenizer, folder.path().join("tokenizer.json")).unwrap();
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    counter("tokenizer.json", folder.path())
+}
+
+#[test]
+fn a_strict_template_that_trims_is_understood() {
+    let counter = with_template(
+        "{% for m in messages %}{% if m.role == 'system' and not loop.first %}{{ raise_exception('no') }}{% endif %}\
+         <|im_start|>{{ m.role }}<|im_end|>: {{ m.content.strip() }}.<|endoftext|>{% endfor %}<|im_start|>",
+    );
+    let template = counter.template();
+    assert!(template.exact && template.trims && template.one_system_message);
+    let body = json!({"messages": [{"role": "system", "content": " Hi "}, {"role": "user", "content": "a.."}]});
+    let rendered = "<|im_start|>system<|im_end|>: Hi.<|endoftext|><|im_start|>user<|im_end|>: a...<|endoftext|><|im_start|>";
+    assert_eq!(count(&counter, &body).tokens, counter.text(rendered));
+}
+
+#[test]
+fn a_template_that_cannot_be_summed_gets_a_margin() {
+    let counter = with_template("{% for m in messages %}{{ '<|im_start|>' * loop.index }}{{ m.content }}{% endfor %}");
+    assert!(!count(&counter, &json!({"messages": [{"role": "user", "content": "a"}]})).exact);
+}
