@@ -94,6 +94,11 @@ impl Bundle {
         understand::understand(&self.rewriter, &self.rules, self.model.as_deref(), text, history)
     }
 
+    /// The previous question's keywords, if the conversation stays on its subject.
+    pub fn related(&self, understanding: &Understanding, history: &dyn History) -> String {
+        understand::related(&self.rewriter, understanding, history)
+    }
+
     /// Counts as `upstream`'s model does, or estimates where its tokenizer is not known.
     pub fn counter(&self, upstream: Option<&Upstream>) -> &Counter {
         upstream.and_then(|upstream| self.tokenizers.get(upstream.tokenizer?)).unwrap_or(&self.estimator)

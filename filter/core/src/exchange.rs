@@ -194,7 +194,7 @@ impl Exchange {
             api: self.record.api,
             caller: self.caller.clone(),
             turns: if understanding.wants_sidecar { recent_turns(&question, &history) } else { Vec::new() },
-            understanding: understanding.clone(),
+            understanding: Understanding { related: bundle.related(&understanding, &history), ..understanding.clone() },
             candidates: self.candidates.clone(),
             settlement: Default::default(),
             digest: None,

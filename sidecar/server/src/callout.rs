@@ -116,7 +116,7 @@ async fn ground(
     let name = route.knowledge.as_deref().unwrap_or_default();
     let snapshot = generation.knowledge[name].current();
     let (options, tenant) = (route.retrieval.clone().unwrap_or_default(), caller.tenant.clone());
-    let (text, intent_entropy) = (understanding.query.clone(), understanding.entropy);
+    let (text, intent_entropy) = (understanding.search_text(), understanding.entropy);
     let version = snapshot.version().to_owned();
     let search =
         move || snapshot.passages(&Query { text: &text, options: &options, tenant: tenant.as_deref(), intent_entropy });

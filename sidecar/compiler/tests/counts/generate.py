@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 
 import tiktoken
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 FRAGMENTS = [
     "Where is my order?", "I'm sure they'll say it's FINE, won't they?", "The total was $1,234.50 on 2027-01-02.",
@@ -22,7 +22,8 @@ FRAGMENTS = [
 
 def main() -> None:
     rng = random.Random(7)
-    smol = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    # In transformers 5, AutoTokenizer drops the step of this model's tokenizer.json that splits digits.
+    smol = PreTrainedTokenizerFast.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     encodings = {name: tiktoken.get_encoding(name) for name in ["o200k_base", "cl100k_base"]}
     rows = []
     for _ in range(600):
