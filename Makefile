@@ -6,8 +6,9 @@ SECONDS ?= 600
 PORT ?= 8080
 SIDECAR_PORT ?= 8081
 export SIGNALBOX
+export PATH := $(PATH):$(CACHE)/bin
 
-.PHONY: run build test lint bench fuzz
+.PHONY: run build dist test lint bench drill fuzz
 
 run: build ## Serve examples/helpdesk
 	exec $(SIGNALBOX) up -c examples/helpdesk/signalbox.yaml --port $(PORT) --sidecar-port $(SIDECAR_PORT)
@@ -16,15 +17,21 @@ build: ## Leave target/release/signalbox, which embeds the filter
 	scripts/setup build runtime
 	cargo build --release --locked
 
-# Tests use the release profile too, so that FAISS and tract are compiled once.
-test: build ## Run every test
-	scripts/setup test
+dist: build ## Pack the binary, the examples and the docs
+	scripts/dist $(SIGNALBOX) $(dir $(SIGNALBOX))../dist
+
+# Tests use the release profile, and build the binary with them, so that nothing is compiled twice.
+test: ## Run every test
+	scripts/setup build runtime test
+	cargo build --release --locked --bins --tests
 	cargo test --release --locked
-	PATH="$$PATH:$(CACHE)/bin" $(VENV)/pytest
+	$(VENV)/pytest
 
 lint: ## Check formatting and lints
-	scripts/setup build test
+	scripts/setup build test lint
+	cargo-deny --locked check licenses
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo clippy --locked --package signalbox-filter --profile filter --target wasm32-wasip1 -- -D warnings
 	$(VENV)/ruff format --check
@@ -34,9 +41,13 @@ lint: ## Check formatting and lints
 bench: build ## Measure the data path beside bare Envoy
 	scripts/setup test bench
 	$(VENV)/pip install --quiet --requirement benches/requirements-data-path.txt
-	PATH="$$PATH:$(CACHE)/bin" $(VENV)/python benches/data_path.py $(ARGS)
+	$(VENV)/python benches/data_path.py $(ARGS)
 
-# The code under test has no `unsafe`, so no sanitizer is needed, and stable Rust will do.
+drill: build ## Send a million mixed requests while everything around the filter is swapped and killed
+	scripts/setup test bench
+	$(VENV)/python benches/drill.py $(ARGS)
+
+# Sanitizers need nightly Rust. Panics and failed assertions are found without them.
 fuzz: build ## Run each fuzz target for SECONDS
 	cargo fuzz --version || cargo install --locked cargo-fuzz
 	python3 fuzz/seed.py

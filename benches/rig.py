@@ -92,16 +92,20 @@ class Rig(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="signalbox-bench-")))
+        self.log = self.folder / "processes.log"
         self.env = {**os.environ, "SIGNALBOX_TOKEN": TOKEN, "SIGNALBOX_LOG": "error"}
 
     def spawn(self, port: int, *command: object) -> Server:
-        process = subprocess.Popen([str(word) for word in command], env=self.env, stdout=subprocess.DEVNULL)
+        with self.log.open("ab") as log:
+            process = subprocess.Popen([str(word) for word in command], env=self.env, stdout=log, stderr=log)
         server = Server(f"http://127.0.0.1:{port}", process)
         self.callback(server.stop)
 
         def is_listening() -> bool:
             if process.poll() is not None:
-                raise RuntimeError(f"{command[0]} ended with status {process.returncode}")
+                raise RuntimeError(
+                    f"{command[0]} ended with status {process.returncode}: {self.log.read_text()[-2000:]}"
+                )
             socket.create_connection(("127.0.0.1", port)).close()
             return True
 
@@ -147,7 +151,7 @@ class Rig(ExitStack):
         path.write_text(json.dumps(bootstrap))
         program = os.environ.get("SIGNALBOX_ENVOY") or shutil.which("envoy")
         server = self.spawn(port, program, "-c", path, "--concurrency", workers, "--disable-hot-restart", "-l", "error")
-        wait_for(lambda: post(server.url + CHAT_PATH, b'{"messages": []}'))
+        wait_for(lambda: post(server.url + CHAT_PATH, b'{"messages": []}'), 60)
         if workers == 1:
             server.pin(MEASURED_CORE)
         return server

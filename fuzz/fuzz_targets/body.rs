@@ -15,7 +15,8 @@ use signalbox_protocol::policy::{Api, Overflow, Personal, Window};
 static COUNTER: LazyLock<Counter> = LazyLock::new(Counter::estimator);
 
 fn is_json(bytes: &[u8]) -> bool {
-    str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text.strip_prefix('\u{feff}').unwrap_or(text)).is_ok())
+    str::from_utf8(bytes)
+        .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text.strip_prefix('\u{feff}').unwrap_or(text)).is_ok())
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -40,13 +41,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         prompt: has(4).then_some("Be \"brief\"."),
         grounding: has(5).then_some(&grounding),
     };
-    let mut masker = Masker::new(&[Personal::Email, Personal::Phone, Personal::Card, Personal::Id], "", None).filter(|_| has(6));
+    let mut masker =
+        Masker::new(&[Personal::Email, Personal::Phone, Personal::Card, Personal::Id], "", None).filter(|_| has(6));
     let Ok(prepared) = recipe.apply(&conversation, masker.as_mut()) else { return };
 
     let sent = prepared.body.as_deref().unwrap_or(document.text());
     assert!(is_json(sent.as_bytes()), "{sent}");
     let document = Document::parse(sent.as_bytes(), 68).unwrap();
     let patched = Conversation::read(&document, api).unwrap();
-    let total = COUNTER.conversation(&patched, window.media_tokens).tokens.saturating_add(patched.max_reply_tokens.unwrap_or(1));
+    let total = COUNTER
+        .conversation(&patched, window.media_tokens)
+        .tokens
+        .saturating_add(patched.max_reply_tokens.unwrap_or(1));
     assert!(total <= window.size, "{total} tokens in {}: {sent}", window.size);
 });
