@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from threading import Event
 
+import onnx
 import pytest
 from harness import Up, Upstream, chat, free_port, request, signalbox, wait_for, write_files
 from harness.stack import BINARY, Stack
+from tokenizers import Tokenizer
 
 HANDBOOK = {
     "docs/refunds.md": "# Refunds\n\nA refund reaches your card within five working days.\n",
@@ -206,6 +208,26 @@ def test_tenants_write_and_find_only_their_own(tmp_path):
         assert sidecar.api(f"{API}/documents/docs/errors.md?erase=true", None, bolt, "DELETE").status == 404
         assert sidecar.api(f"{API}/search", {"query": "x"}, none).status == 403
         assert sidecar.api(f"{API}/report", None, acme).status == 403
+
+
+def test_a_reranker_reads_query_and_passage_together_until_its_deadline(tmp_path):
+    tokenizer = Tokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    fond_of_warehouses = f"""
+        <ir_version: 8, opset_import: ["" : 17]>
+        reranker (int64[1, N] input_ids, int64[1, N] token_type_ids) => (float[1, 1] logits)
+        <int64 wanted = {{{tokenizer.token_to_id("warehouse")}}}, float weight = {{40}}> {{
+            in_passage = Mul(input_ids, token_type_ids)
+            found = Equal(in_passage, wanted)
+            ones = Cast<to = 1>(found)
+            count = ReduceSum(ones)
+            logits = Mul(count, weight)
+        }}"""
+    write_files(tmp_path, {**HANDBOOK, "reranker/tokenizer.json": tokenizer.to_str()})
+    onnx.save(onnx.parser.parse_model(fond_of_warehouses), tmp_path / "reranker/model.onnx")
+    for deadline_ms, first, logit in [(60_000, "docs/shipping.md", 40), (0, "docs/refunds.md", None)]:
+        write_files(tmp_path, {"signalbox.yaml": config(reranker={"model": "reranker", "deadline_ms": deadline_ms})})
+        hit = kb(tmp_path, "search", "refund to my card, not the warehouse", "--rerank")["hits"][0]
+        assert (hit["doc_id"], hit.get("rerank")) == (first, logit)
 
 
 def test_an_answers_headers_lead_from_feedback_to_judgments(tmp_path):

@@ -176,8 +176,10 @@ impl Snapshot {
             let doc_id = |(row, _)| Ok((row, self.version.document(self.version.chunk(row)?.0)?.key.id));
             let doc_ids =
                 candidates.rank(&weights[0]).into_iter().map(doc_id).collect::<Result<HashMap<u32, String>>>()?;
-            for (weight, qualities) in weights.iter().zip(&mut by_weight) {
-                let ranked = candidates.rank(weight);
+            for (position, (weight, qualities)) in weights.iter().zip(&mut by_weight).enumerate() {
+                let mut ranked = candidates.rank(weight);
+                // The first baseline is BM25 alone, so it gets no credit for rows that only their vectors found.
+                ranked.retain(|(_, scored)| position > 0 || scored.bm25 > 0.0);
                 qualities
                     .push(Quality::of(ranked.iter().take(DEPTH).map(|(row, _)| doc_ids[row].as_str()), &judged.gains));
             }

@@ -11,6 +11,7 @@ use crate::{Error, Metadata, Result};
 
 /// The most hits that one search returns.
 pub const MAX_K: usize = 1000;
+const MOST_FILTER_KEYS: usize = 32;
 
 /// A route's `retrieval:` key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +43,8 @@ impl RetrievalOptions {
             format!("`k` must be between 1 and {MAX_K}")
         } else if !(0.0..=1.0).contains(&self.min_relevance) {
             "`min_relevance` must be between 0 and 1".to_owned()
+        } else if self.filter.len() > MOST_FILTER_KEYS {
+            format!("`filter` may have {MOST_FILTER_KEYS} keys")
         } else if self.rerank && !has_reranker {
             "`rerank` needs a `reranker` in the knowledge base; `reranker: {}` takes the default model".to_owned()
         } else {

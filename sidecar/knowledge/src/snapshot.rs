@@ -1,6 +1,6 @@
 //! Searches one version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use moka::sync::Cache;
@@ -146,7 +146,7 @@ impl Snapshot {
             return Ok(Vec::new());
         }
         let vector = vector.map_or_else(|| engine.embedder.embed_query(query.text), Ok)?;
-        let reranker = engine.reranker.as_ref().filter(|_| options.rerank);
+        let reranker = engine.reranker.as_ref().filter(|reranker| options.rerank && reranker.reads(query.text));
         let probe =
             self.probe(query, &vector, count.max(reranker.map_or(0, Reranker::candidates)), allowed.as_deref())?;
         let weight = options.weight.unwrap_or(engine.weight);
@@ -194,8 +194,8 @@ impl Snapshot {
             let visible = owners
                 .map(|owners| RowSet::of(rows, owners.iter().flat_map(|&owner| facets.rows(Facet::Owner(owner)))));
             let matching = filter.iter().map(|(name, values)| {
-                let name = name.to_lowercase();
-                RowSet::of(rows, values.0.iter().flat_map(|value| facets.rows(Facet::Field(&name, value))))
+                let (name, values) = (name.to_lowercase(), BTreeSet::from_iter(&values.0));
+                RowSet::of(rows, values.iter().flat_map(|value| facets.rows(Facet::Field(&name, value))))
             });
             Arc::new(matching.chain(visible).reduce(|a, b| a.intersection(&b)).unwrap_or_else(|| RowSet::of(rows, [])))
         }))

@@ -3,6 +3,7 @@
 //! They are separate so that a rollback takes effect during a long build, and so that only building runs at low priority.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Weak};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 
-use crate::{KnowledgeBase, Library};
+use crate::{Error, KnowledgeBase, Library};
 
 const LOCAL_POLL: Duration = Duration::from_millis(200);
 const SHARED_POLL: Duration = Duration::from_secs(1);
@@ -83,9 +84,10 @@ fn build(base: &Weak<KnowledgeBase>, library: &Weak<Library>, wake: &SyncSender<
     let mut events = library.upgrade().and_then(|library| subscribe(&library, wake.clone()));
     let in_charge = |own: &Arc<Library>| BUILDERS.lock().get(&own.home).is_some_and(|builder| builder.ptr_eq(library));
     while let Some(library) = library.upgrade().filter(in_charge) {
-        let built = library.sync(false, RESCAN);
-        let pause =
-            if events.is_none() || built.as_ref().is_err_and(crate::Error::is_retryable) { RETRY } else { RESCAN };
+        // A parser's panic on one odd file must not end the watching.
+        let built = catch_unwind(AssertUnwindSafe(|| library.sync(false, RESCAN)))
+            .unwrap_or_else(|_| Err(Error::Invalid("the build crashed; the log says where".to_owned())));
+        let pause = if events.is_none() || built.as_ref().is_err_and(Error::is_retryable) { RETRY } else { RESCAN };
         if let Some(base) = base.upgrade() {
             base.note_build(built.err().map(|error| error.to_string()));
             // The other thread reports a failure to follow, and tries again.

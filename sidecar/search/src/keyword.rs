@@ -5,8 +5,8 @@
 
 mod query;
 mod tokenizer;
+mod window;
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use tantivy::fieldnorm::FieldNormReader;
@@ -18,6 +18,7 @@ use tantivy::{
 };
 
 pub use self::query::{KeywordQuery, QueryTerm};
+use self::window::Window;
 use crate::rows::best;
 use crate::{Result, RowSet};
 
@@ -25,8 +26,6 @@ const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// The worth of two query terms that stand side by side in a row, as a share of their mean weight.
 const PROXIMITY: f32 = 0.5;
-/// Shorter lists are read whole: deciding whether to skip them would cost more.
-const LONG_LIST: u32 = 4096;
 const TEXT: Field = Field::from_field_id(0);
 
 /// Writes one segment, in which a row's number is its document id.
@@ -93,11 +92,12 @@ impl KeywordIndex {
     }
 
     #[inline]
-    fn weight(&self, term: &QueryTerm, row: u32) -> f32 {
-        match term.group_weights.as_slice() {
+    fn term_score(&self, term: &QueryTerm, row: u32, frequency: u32) -> f32 {
+        let weight = match term.group_weights.as_slice() {
             [] => term.weight,
             weights => weights[self.groups.partition_point(|&end| end <= row)],
-        }
+        };
+        weight * self.frequency_factor(row, frequency)
     }
 
     fn blocks(&self, info: &TermInfo) -> Result<BlockSegmentPostings> {
@@ -106,66 +106,45 @@ impl KeywordIndex {
 
     /// The `k` allowed rows with the highest BM25, exactly.
     ///
-    /// This is MaxScore, a term at a time and heaviest first. Once the remaining terms together could not lift an
-    /// unseen row into the first `k`, their long lists are only probed for the rows that are still in the race.
+    /// This is MaxScore over windows of rows that fit the processor's cache. Once the lightest terms together could
+    /// not lift a row into the first `k`, their long lists are only probed for rows that the other terms propose.
     pub fn top(&self, query: &KeywordQuery, k: usize, allowed: Option<&RowSet>) -> Result<Vec<(u32, f32)>> {
-        thread_local!(static SCORES: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) });
         let mut terms: Vec<&QueryTerm> = query.terms.iter().collect();
         terms.sort_by(|a, b| b.ceiling().total_cmp(&a.ceiling()));
         let mut lists = terms.iter().map(|term| self.blocks(&term.info)).collect::<Result<Vec<_>>>()?;
-        let ceiling_from = |first: usize| terms[first..].iter().map(|term| term.ceiling()).sum::<f32>();
+        // The most that each term and those after it can add.
+        let ceilings: Vec<f32> =
+            (0..terms.len()).map(|at| terms[at..].iter().map(|term| term.ceiling()).sum()).collect();
 
-        let mut read = 0;
-        let mut race: Vec<(u32, f32)> = SCORES.with_borrow_mut(|scores| {
-            scores.resize(scores.len().max(self.lengths.len()), 0.0);
-            let mut seen = Vec::new();
-            for (term, list) in terms.iter().zip(&mut lists) {
-                let remaining = ceiling_from(read);
-                let out_of_reach = || seen.iter().filter(|&&row| scores[row as usize] > remaining).take(k).count() == k;
-                if term.info.doc_freq > LONG_LIST && out_of_reach() {
-                    break;
-                }
-                self.accumulate(term, list, allowed, scores, &mut seen);
-                read += 1;
+        let (mut window, mut leaders, mut bar) = (Window::default(), Vec::new(), 0.0);
+        for start in (0..self.lengths.len() as u32).step_by(window::ROWS) {
+            let proposers = ceilings.partition_point(|&ceiling| ceiling > bar);
+            for (term, list) in terms.iter().zip(&mut lists).take(proposers) {
+                window.add(start, list, |row, frequency| self.term_score(term, row, frequency));
             }
-            seen.into_iter().map(|row| (row, std::mem::take(&mut scores[row as usize]))).collect()
-        });
-
-        for (index, (term, list)) in terms.iter().zip(&mut lists).enumerate().skip(read) {
-            let kth = best(race.clone(), k).last().map_or(0.0, |&(_, score)| score);
-            let needed = kth - ceiling_from(index);
-            race.retain(|&(_, score)| score >= needed);
-            race.sort_unstable_by_key(|&(row, _)| row);
-            for (row, score) in &mut race {
-                let at = list.seek(*row);
-                if list.doc(at) == *row {
-                    *score += self.weight(term, *row) * self.frequency_factor(*row, list.freq(at));
+            window.drain(start, |row, mut score| {
+                if allowed.is_some_and(|allowed| !allowed.contains(row)) {
+                    return;
                 }
-            }
-        }
-        Ok(best(race, k))
-    }
-
-    fn accumulate(
-        &self,
-        term: &QueryTerm,
-        list: &mut BlockSegmentPostings,
-        allowed: Option<&RowSet>,
-        scores: &mut [f32],
-        seen: &mut Vec<u32>,
-    ) {
-        while !list.docs().is_empty() {
-            for (&row, &frequency) in list.docs().iter().zip(list.freqs()) {
-                if allowed.is_none_or(|allowed| allowed.contains(row)) {
-                    let score = &mut scores[row as usize];
-                    if *score == 0.0 {
-                        seen.push(row);
+                for at in proposers..terms.len() {
+                    if score + ceilings[at] <= bar {
+                        return;
                     }
-                    *score += self.weight(term, row) * self.frequency_factor(row, frequency);
+                    let found = lists[at].seek(row);
+                    if lists[at].doc(found) == row {
+                        score += self.term_score(terms[at], row, lists[at].freq(found));
+                    }
                 }
-            }
-            list.advance();
+                if score > bar {
+                    leaders.push((row, score));
+                    if leaders.len() / 2 >= k {
+                        leaders = best(std::mem::take(&mut leaders), k);
+                        bar = leaders.last().map_or(bar, |&(_, last)| last);
+                    }
+                }
+            });
         }
+        Ok(best(leaders, k))
     }
 
     /// Scores `rows`, which must be in order.
@@ -178,7 +157,7 @@ impl KeywordIndex {
             let mut found = Match::default();
             for (term, list) in query.terms.iter().zip(&mut lists) {
                 if list.doc() == row || (list.doc() < row && list.seek(row) == row) {
-                    found.score += self.weight(term, row) * self.frequency_factor(row, list.term_freq());
+                    found.score += self.term_score(term, row, list.term_freq());
                     found.coverage += term.weight / query.total_weight;
                 }
             }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use signalbox_files::ModelSource;
 
+use crate::analysis::latin_share;
 use crate::model::{Lane, Transformer};
 use crate::{Error, Result, Runtime};
 
@@ -39,6 +40,7 @@ impl Default for RerankerConfig {
 pub struct Reranker {
     config: RerankerConfig,
     model: Transformer,
+    multilingual: bool,
 }
 
 impl Reranker {
@@ -46,9 +48,14 @@ impl Reranker {
     pub fn open(config: &RerankerConfig, base_dir: &Path) -> Result<Self> {
         let source = ModelSource::locate(&config.model, base_dir)?;
         let model = Transformer::open(&config.model, &source, config.file.as_deref(), config.runtime, MAX_TOKENS)?;
-        let reranker = Self { config: config.clone(), model };
+        let reranker = Self { config: config.clone(), multilingual: model.tokenizer.reads_chinese(), model };
         reranker.logit("warm", "up")?;
         Ok(reranker)
+    }
+
+    /// Whether it can read the query. An English model would only shuffle the hits of a Chinese one.
+    pub fn reads(&self, query: &str) -> bool {
+        self.multilingual || latin_share(query) > 0.7
     }
 
     /// How many hits it wants to read.

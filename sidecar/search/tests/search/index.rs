@@ -83,7 +83,7 @@ fn skipping_long_lists_loses_no_top_row() {
     for allowed in [None, Some(&even)].repeat(4) {
         // The unknown word keeps the terms apart, so that no row gains from proximity.
         let query =
-            ["w1 ".to_owned(), "w2 ".to_owned(), word(&mut random), format!("w{} ", random.u32(50..200))].join("x ");
+            ["w1 ".to_owned(), "w2 ".to_owned(), word(&mut random), format!("w{} ", random.u32(5..200))].join("x ");
         assert_eq!(by_keywords(&index, &query, 10, allowed), by_keywords(&index, &query, 12_000, allowed)[..10]);
     }
 }
