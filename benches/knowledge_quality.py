@@ -45,12 +45,12 @@ def main() -> None:
     data, work = arguments.data.resolve(), arguments.work
 
     for name in arguments.sets:
-        reranker = arguments.reranker and {"model": arguments.reranker}
+        reranker = arguments.reranker and {"model": arguments.reranker, "deadline_ms": 60_000}
         project = Project(work / name, sources=[data / name / "corpus.jsonl"], reranker=reranker)
         report(name, project, data / name)
         if name == "hotpotqa-100":
             report("  second hop", project, data / name, "--second-hop")
-        if reranker and not name.startswith("xquad"):
+        if reranker and name in ("hotpotqa-100", "scifact"):
             report("  reranked", project, data / name, "--rerank")
     for passages in ["xquad-en", "xquad-zh"] if arguments.multilingual else []:
         sources = [data / passages / "corpus.jsonl"]

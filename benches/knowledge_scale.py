@@ -115,15 +115,15 @@ def measure(project: Project) -> None:
         show("peak resident memory", sidecar.peak_megabytes(), "MB")
 
     vectors = np.array([body["vector"] for body in bodies], np.float32)
-    show("vector index, 40 rows, with 120 scored again", project.time_vector_index(vectors, 40), "µs")
+    show("vector index, 40 rows, with 160 scored again", project.time_vector_index(vectors, 40), "µs")
     faiss.omp_set_num_threads(1)
     index, fastest = faiss.read_index(str(project.version_folder() / "vectors.faiss")), float("inf")
     for _ in range(3):
         start = time.perf_counter()
         for vector in vectors:
-            index.search(vector[None], 120)
+            index.search(vector[None], 160)
         fastest = min(fastest, time.perf_counter() - start)
-    show("the faiss-cpu wheel on the same file, 120 rows", 1e6 * fastest / len(vectors), "µs")
+    show("the faiss-cpu wheel on the same file, 160 rows", 1e6 * fastest / len(vectors), "µs")
 
 
 def main() -> None:

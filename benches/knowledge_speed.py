@@ -47,7 +47,7 @@ class Embedder:
 def lance(embed: Embedder, texts: list[str], vectors: Vectors, folder: str) -> Search:
     data = [{"text": text, "vector": vector} for text, vector in zip(texts, vectors, strict=True)]
     table = lancedb.connect(folder).create_table("documents", data)
-    table.create_fts_index("text")
+    table.create_index("text", config=lancedb.index.FTS())
     return lambda query: table.search(query_type="hybrid").vector(embed(query)).text(query).limit(10).to_arrow()
 
 
@@ -95,7 +95,9 @@ def compare(project: Project, texts: list[str], vectors: Vectors, queries: list[
     with tempfile.TemporaryDirectory() as folder:
         peers: dict[str, Search] = {
             "LanceDB hybrid": lance(embed, texts, vectors, folder),
-            "faiss-cpu + bm25s": faiss_with_bm25s(embed, texts, vectors), "embedding alone": embed}
+            "faiss-cpu + bm25s": faiss_with_bm25s(embed, texts, vectors),
+            "embedding alone": embed,
+        }
         for name, search in peers.items():
             theirs = per_second(search, queries)
             show(f"{name}, in process", theirs, f"/s (Signalbox {ours / theirs:.2f}x)")

@@ -1,6 +1,7 @@
 """Knowledge through the command line, the sidecar's API and Envoy, with real crashes and a real S3 server."""
 
 import json
+import platform
 import random
 import subprocess
 import time
@@ -76,6 +77,7 @@ def test_search_answers_as_the_contract_says_and_refuses_what_is_wrong(sidecar):
     hit = found["hits"][0]
     assert (hit["doc_id"], hit["title"], hit["lines"]) == ("docs/refunds.md", "Refunds", [3, 3])
     assert sidecar.api(f"{API}/chunks/{hit['chunk_id']}?version={found['version']}").json["text"] == hit["text"]
+    assert [hit["doc_id"] for hit in sidecar.search("ORA-01555", passages=True)["hits"]] == ["docs/errors.md"]
     for body, status, cause in [
         ({"query": "x", "k": 0}, 400, "`k`"),
         ({"query": "x", "kk": 1}, 400, "kk"),
@@ -252,20 +254,40 @@ def test_an_answers_headers_lead_from_feedback_to_judgments(tmp_path):
     assert json.loads(evaluated.stdout)["ndcg_at_10"] == 1
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 builds need AVX2")
+def test_a_processor_without_avx2_is_told_why_the_binary_cannot_run():
+    old = subprocess.run(["qemu-x86_64", "-cpu", "Nehalem", BINARY, "--version"], check=False, capture_output=True)
+    assert old.returncode == 1 and b"needs a processor with AVX2" in old.stderr
+
+
 @contextmanager
 def seaweedfs(folder):
-    folder.mkdir()
+    """An S3 server with one bucket, which takes only requests that are signed with the key `test`."""
+
+    def put(path):
+        signed = [
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-u",
+            "test:test",
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]
+        command = ["curl", "--silent", "--fail", "--max-time", "20", *signed, "-X", "PUT", "-d", "", endpoint + path]
+        return subprocess.run(command, check=False, capture_output=True).returncode == 0
+
+    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
+    write_files(folder, {"s3.json": json.dumps({"identities": [identity]})})
     ports = {name: free_port() for name in ["master", "volume", "filer", "s3"]}
     flags = [f"-{name}.port={port}" for name, port in ports.items()]
     flags += [f"-{name}.port.grpc={free_port()}" for name in ports]
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", *flags]
-    command += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    command += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false", "-s3.port.iceberg=0", "-s3.config=s3.json"]
     with open(folder / "log", "wb") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
         endpoint = f"http://127.0.0.1:{ports['s3']}"
-        wait_for(lambda: request(f"{endpoint}/bucket", b"", method="PUT").status in (200, 409), 120)
-        wait_for(lambda: request(f"{endpoint}/bucket/probe", b"x", method="PUT").status == 200, 120)
+        wait_for(lambda: put("/bucket"), 120)
         yield server, endpoint
     finally:
         server.kill()
@@ -279,7 +301,7 @@ def test_replicas_on_s3_embed_once_lose_no_write_and_outlast_an_outage(tmp_path)
     with ExitStack() as stack:
         server, endpoint = stack.enter_context(seaweedfs(tmp_path / "s3"))
         storage = {"url": "s3://bucket/knowledge", "endpoint": endpoint, "region": "us-east-1"}
-        env = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_SKIP_SIGNATURE": "true"}
+        env = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
         setups = [(config(storage=storage), HANDBOOK)] * 2 + [(config(storage={**storage, "follow": True}), {})]
         replicas = [stack.enter_context(Sidecar(tmp_path / str(n), *setup, env)) for n, setup in enumerate(setups)]
         assert len({replica.version() for replica in replicas}) == 1 and embedded() == 3

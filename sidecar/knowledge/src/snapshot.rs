@@ -194,8 +194,8 @@ impl Snapshot {
             let visible = owners
                 .map(|owners| RowSet::of(rows, owners.iter().flat_map(|&owner| facets.rows(Facet::Owner(owner)))));
             let matching = filter.iter().map(|(name, values)| {
-                let (name, values) = (name.to_lowercase(), BTreeSet::from_iter(&values.0));
-                RowSet::of(rows, values.iter().flat_map(|value| facets.rows(Facet::Field(&name, value))))
+                let wanted: BTreeSet<_> = values.0.iter().map(|value| Facet::field(name, value)).collect();
+                RowSet::of(rows, wanted.into_iter().flat_map(|facet| facets.rows(facet)))
             });
             Arc::new(matching.chain(visible).reduce(|a, b| a.intersection(&b)).unwrap_or_else(|| RowSet::of(rows, [])))
         }))

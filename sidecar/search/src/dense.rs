@@ -28,7 +28,7 @@ const CALIBRATION_QUERIES: usize = 100;
 const FEWEST_PROBES: usize = 64;
 
 enum Codes {
-    /// For few rows, or on a processor that FAISS was not built for.
+    /// For few rows.
     None,
     /// Bytes around 128. Distance ignores that offset, and orders unit vectors as the inner product does.
     Flat {
@@ -50,18 +50,17 @@ impl DenseIndex {
         let (rows, dimensions) = (vectors.rows(), vectors.dimensions());
         let mut codes = if rows <= LARGEST_SCAN {
             Codes::None
-        } else if !faiss::is_supported() {
-            tracing::warn!("this processor lacks AVX2, so vectors are searched without FAISS, which is slower");
-            Codes::None
         } else if rows <= LARGEST_FLAT {
             Codes::Flat {
                 index: faiss::Index::new(dimensions, "SQ8_direct", Metric::Distance)?,
                 scale: 127.0 / vectors.largest_value(),
             }
         } else {
-            let (lists, parts) =
-                (2 * rows.isqrt(), if dimensions.is_multiple_of(2) { dimensions / 2 } else { dimensions });
-            let mut index = faiss::Index::new(dimensions, &format!("IVF{lists},PQ{parts}x4fsr"), Metric::InnerProduct)?;
+            // A code's errors average out over many dimensions, so short vectors get a code for each.
+            let paired = dimensions >= 256 && dimensions.is_multiple_of(2);
+            let (lists, parts) = (2 * rows.isqrt(), if paired { dimensions / 2 } else { dimensions });
+            // The codes are not of residuals: with those, FAISS 1.12 misreads a search's own number of probes.
+            let mut index = faiss::Index::new(dimensions, &format!("IVF{lists},PQ{parts}x4fs"), Metric::InnerProduct)?;
             index.train(&vectors.gather(spread(rows, lists * TRAINING_ROWS_PER_LIST)))?;
             Codes::Inverted(index)
         };
@@ -88,7 +87,7 @@ impl DenseIndex {
 
     /// Opens what [`prepare`](Self::prepare) left at `path`.
     pub fn open(vectors: Vectors, path: &Path) -> Result<Self> {
-        match faiss::is_supported() && path.exists() {
+        match path.exists() {
             true => Ok(Self { vectors, codes: Codes::Inverted(faiss::Index::read(path)?) }),
             false => Self::build(vectors),
         }
@@ -128,7 +127,7 @@ impl DenseIndex {
         let (index, coded, proposals): (_, Cow<[f32]>, _) = match &self.codes {
             Codes::None => return Ok(self.scan(query, k, allowed)),
             Codes::Flat { index, scale } => (index, as_bytes(query, *scale).into(), k + 20),
-            Codes::Inverted(index) => (index, query.into(), 2 * k + 40),
+            Codes::Inverted(index) => (index, query.into(), 3 * k + 40),
         };
         Ok(best(self.vectors.cosines(query, index.search(&coded, proposals, probes, allowed)?.into_iter()), k))
     }

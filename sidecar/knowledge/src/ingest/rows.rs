@@ -15,7 +15,7 @@ pub fn read(path: &Path, name: &str) -> Result<Vec<Document>, FileError> {
     let mut documents = Vec::new();
     let mut unnamed = HashSet::new();
     for Row { line, value } in read_rows(path, &[])? {
-        let is_record = !TEXT_FIELDS.iter().any(|field| Map::contains_key(&value, *field));
+        let is_record = !TEXT_FIELDS.iter().chain(&["_id"]).any(|field| Map::contains_key(&value, *field));
         let mut document = document(value, line as u32).map_err(|cause| FileError::at(path, line, cause))?;
         if document.id.is_empty() {
             // By content, so that inserting a row renames no other. A repeated row adds nothing.

@@ -7,14 +7,23 @@ use serde::{Deserialize, Serialize};
 use crate::DocKey;
 use crate::document::{Digest, digest};
 
-#[derive(Serialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Facet<'a> {
     /// The rows that belong to a tenant, or to none.
     Owner(Option<&'a str>),
-    Field(&'a str, &'a str),
+    Field(String, String),
     Chunk(u64),
     /// Not rows, but the document's number.
     Document(&'a DocKey),
+}
+
+impl Facet<'_> {
+    /// Letter case matters only in an id.
+    pub fn field(name: &str, value: &str) -> Self {
+        let name = name.to_lowercase();
+        let value = if name == "doc_id" { value.to_owned() } else { value.to_lowercase() };
+        Self::Field(name, value)
+    }
 }
 
 /// Runs of rows, sorted by the hash of their facet. An entry's size is fixed, however long or unique the values are.

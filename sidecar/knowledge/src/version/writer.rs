@@ -66,9 +66,9 @@ impl<'a> Writer<'a> {
         }
         self.facets.add(Facet::Document(&document.key), number..number + 1);
         self.facets.add(Facet::Owner(document.key.tenant.as_deref()), rows.clone());
-        self.facets.add(Facet::Field("doc_id", &document.key.id), rows.clone());
+        self.facets.add(Facet::field("doc_id", &document.key.id), rows.clone());
         for (name, values) in &document.metadata {
-            values.iter().for_each(|value| self.facets.add(Facet::Field(name, value), rows.clone()));
+            values.iter().for_each(|value| self.facets.add(Facet::field(name, value), rows.clone()));
         }
         self.note(&document, &chunks, vectors);
         for ((row, chunk), vector) in rows.clone().zip(chunks).zip(vectors.chunks_exact(self.summary.dimensions)) {

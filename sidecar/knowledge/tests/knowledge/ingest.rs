@@ -1,5 +1,6 @@
 use std::io::Write;
 
+use pdf_extract::{Dictionary, Document, Object, Stream, dictionary};
 use serde_json::json;
 use signalbox_knowledge::Hit;
 
@@ -106,10 +107,12 @@ fn docx_gives_headings_in_any_language_and_tables_without_deleted_text() {
 }
 
 fn pdf(pages: &[&str]) -> Vec<u8> {
-    use pdf_extract::{Document, Object, Stream, dictionary};
+    pdf_in(dictionary! {"Type" => "Font", "Subtype" => "Type1", "BaseFont" => "Helvetica"}, pages)
+}
+
+fn pdf_in(font: Dictionary, pages: &[&str]) -> Vec<u8> {
     let mut pdf = Document::with_version("1.5");
-    let (tree, font) =
-        (pdf.new_object_id(), dictionary! {"Type" => "Font", "Subtype" => "Type1", "BaseFont" => "Helvetica"});
+    let (tree, font) = (pdf.new_object_id(), pdf.add_object(font));
     let resources = pdf.add_object(dictionary! {"Font" => dictionary! {"F1" => font}});
     let mut page = |text: &&str| -> Object {
         let content =
@@ -131,6 +134,17 @@ fn pdf_chunks_know_their_page() {
     let hits = chunks("terms.pdf", pdf(&["Notice takes a month.", "Deposits are returned."]));
     let pages: Vec<_> = hits.iter().map(|hit| (hit.page, hit.text.as_str())).collect();
     assert_eq!(pages, [(Some(1), "Notice takes a month."), (Some(2), "Deposits are returned.")]);
+}
+
+#[test]
+fn a_chinese_pdf_in_a_standard_unicode_encoding_is_read() {
+    let glyphs = vec![dictionary! {"Subtype" => "CIDFontType0", "FontDescriptor" => dictionary! {}}.into()];
+    let font = dictionary! {
+        "Type" => "Font", "Subtype" => "Type0", "BaseFont" => "STSong-Light",
+        "Encoding" => "UniGB-UCS2-H", "DescendantFonts" => Object::Array(glyphs),
+    };
+    // The bytes 5E74 5047.
+    assert_eq!(chunks("leave.pdf", pdf_in(font, &["^tPG"]))[0].text, "年假");
 }
 
 #[test]

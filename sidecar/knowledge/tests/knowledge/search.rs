@@ -38,7 +38,7 @@ fn a_narrow_filter_still_returns_k_hits() {
     let find =
         |filter| snapshot.search(&Query::new("refund guide", &options(json!({"k": 3, "filter": filter})))).unwrap();
     assert_eq!(ids(&find(json!({"type": "rule"}))), ["r0", "r1", "r2"]);
-    assert_eq!(ids(&find(json!({"Type": "rule", "year": [2021, "2023"]}))), ["r1", "r3"]);
+    assert_eq!(ids(&find(json!({"Type": "Rule", "year": [2021, "2023"]}))), ["r1", "r3"]);
     assert_eq!(find(json!({"colour": "red"})), []);
 }
 

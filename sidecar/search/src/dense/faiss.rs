@@ -14,13 +14,24 @@ unsafe extern "C" {
     safe fn omp_set_num_threads(threads: c_int);
 }
 
-/// Whether this processor has the instructions that `.cargo/config.toml` builds FAISS with.
-pub fn is_supported() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-    #[cfg(not(target_arch = "x86_64"))]
-    true
-}
+/// FAISS's static constructors use AVX2 when `.cargo/config.toml` builds it with that, so on an older processor the
+/// program would die before `main` without a word. The low number runs this before them.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[used]
+#[unsafe(link_section = ".init_array.00101")]
+static CHECK_PROCESSOR: extern "C" fn() = {
+    extern "C" fn check_processor() {
+        let needed = option_env!("CXXFLAGS_x86_64_unknown_linux_gnu").is_some_and(|flags| flags.contains("avx2"));
+        if needed && !(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")) {
+            eprintln!(
+                "error: this build needs a processor with AVX2 and FMA. In a virtual machine, pass the host's \
+                 processor through; otherwise build with `CXXFLAGS_x86_64_unknown_linux_gnu=-O3 make build`."
+            );
+            std::process::exit(1);
+        }
+    }
+    check_processor
+};
 
 fn check(status: c_int) -> Result<()> {
     if status == 0 {
