@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use signalbox_agent::{AgentsConfig, MemoryConfig, TicketsConfig};
 use signalbox_knowledge::KnowledgeConfig;
 use signalbox_protocol::plugin::FailurePolicy;
 use signalbox_protocol::policy::{Limits, Mode, Scope, Tenant};
@@ -45,6 +46,15 @@ pub struct Config {
     /// The tools that the sidecar can call.
     #[serde(default)]
     pub tools: ToolsConfig,
+    /// A team's own agents and model pools, which routes choose by capability.
+    #[serde(default)]
+    pub agents: AgentsConfig,
+    /// What routes with `memory: true` keep.
+    #[serde(default)]
+    pub memory: MemoryConfig,
+    /// The keys that sign a request's way into the tool loop.
+    #[serde(default)]
+    pub tickets: TicketsConfig,
     /// Where the tenant and the user come from.
     #[serde(default)]
     pub identity: IdentityConfig,

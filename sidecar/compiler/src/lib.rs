@@ -3,6 +3,7 @@
 //! [`Project::load`] reads and checks the file, which is quick and needs no network. [`Project::compile`] fetches
 //! tokenizers, fits the classifier and packs the bundle.
 
+mod agents;
 pub mod config;
 mod lower;
 mod package;

@@ -1,8 +1,10 @@
 //! A config file and the folder around it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use signalbox_agent::Replies;
+use signalbox_agent::{LoopRoute, Replies};
 use signalbox_files::{FileError, YamlFile, cache_dir};
 use signalbox_knowledge::Site;
 use signalbox_protocol::bundle::PartKind;
@@ -28,6 +30,8 @@ pub struct Project {
     pub tools: Registry,
     /// The routes' reply templates.
     pub replies: Replies,
+    /// The routes that the sidecar's loop serves, by position.
+    pub loops: BTreeMap<usize, Arc<LoopRoute>>,
     tokenizers: Vec<String>,
 }
 
@@ -52,13 +56,9 @@ impl Project {
         let tools = Registry::load(&config.tools, &dir)?;
         let (policy, tokenizers) =
             lower::policy(&config, &tools).map_err(|fault| file.error_at(&fault.pointer, fault.cause))?;
-        let mut replies = Replies::default();
-        for (position, route) in config.routes.iter().enumerate().filter(|(_, route)| route.tool.is_some()) {
-            replies
-                .add(position, route.reply.as_deref(), route.failure_reply.as_deref())
-                .map_err(|error| file.error_at(&format!("routes/{position}/reply"), error))?;
-        }
-        Ok(Self { file, dir, config, policy, tools, replies, tokenizers })
+        let (replies, loops) = crate::agents::prepare(&config, &policy, &tools)
+            .map_err(|fault| file.error_at(&fault.pointer, fault.cause))?;
+        Ok(Self { file, dir, config, policy, tools, replies, loops, tokenizers })
     }
 
     /// Where knowledge bases are read from and kept: `SIGNALBOX_STATE_DIR`, or `.signalbox` beside the config.

@@ -1,5 +1,6 @@
 //! Finishes deciding a request that the filter could not settle alone.
 
+mod delegate;
 pub mod limits;
 mod tool;
 
@@ -9,10 +10,12 @@ use signalbox_core::route::{Grants, Plan};
 use signalbox_core::understand::Turn;
 use signalbox_knowledge::Query;
 use signalbox_protocol::callout::{Caller, Callout, Decision, Grounding, Passage, Skipped, Verdict};
-use signalbox_protocol::policy::{Action, Target};
+use signalbox_protocol::policy::{Action, Carrier, Target};
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_protocol::report::Settlement;
 use signalbox_protocol::understand::Understanding;
 
+pub use self::delegate::tickets;
 pub use self::tool::tool_caller;
 use crate::models::Asker;
 use crate::sidecar::{Generation, Sidecar};
@@ -38,9 +41,9 @@ pub async fn decide(
     let mut decision = Decision { understanding: None, degraded: Vec::new(), verdict: Verdict::Proceed(None) };
     let policy = &generation.bundle.policy;
     let verdict = async {
+        settle(sidecar, std::mem::take(&mut callout.settlement)).await;
         let grants = Grants::of(policy, callout.caller.tenant.as_deref())?;
         if effects == Effects::All {
-            limits::settle(&sidecar.state, std::mem::take(&mut callout.settlement)).await;
             limits::admit(&sidecar.state, &callout.caller, grants).await?;
         }
         if callout.understanding.wants_sidecar {
@@ -55,15 +58,14 @@ pub async fn decide(
             }
             Some((position, Action::Tool { name, .. })) => {
                 let caller = tool_caller(&callout.caller, grants, traceparent);
-                tool::answer(sidecar, generation, position, name, &callout.understanding.captures, &caller)
-                    .await
-                    .map(Verdict::Say)
+                tool::answer(sidecar, generation, position, name, &callout, &caller).await
             }
-            Some((position, Action::Forward(Target { knowledge: Some(_), knowledge_optional, .. }))) => {
-                match ground(sidecar, generation, position, &callout.understanding, &callout.caller).await {
-                    Err(refusal) if !knowledge_optional => Err(refusal),
-                    grounding => Ok(Verdict::Proceed(grounding.ok())),
-                }
+            Some((position, Action::Forward(target))) if target.carrier != Carrier::Envoy => {
+                delegate::decide(sidecar, generation, (position, target), &plan, &callout, effects).await
+            }
+            Some((position, Action::Forward(target))) => {
+                let search = Search::of(position, &callout.understanding, &callout.caller);
+                search.for_route(sidecar, generation, target).await.map(Verdict::Proceed)
             }
             _ => Ok(Verdict::Proceed(None)),
         }
@@ -104,26 +106,64 @@ async fn refine(
     skipped
 }
 
-/// The passages for the route at `position`, all from one version of its knowledge base.
-async fn ground(
-    sidecar: &Sidecar,
-    generation: &Generation,
-    position: usize,
-    understanding: &Understanding,
-    caller: &Caller,
-) -> Result<Grounding, Refusal> {
-    let route = &generation.project.config.routes[position];
-    let name = route.knowledge.as_deref().unwrap_or_default();
-    let snapshot = generation.knowledge[name].current();
-    let (options, tenant) = (route.retrieval.clone().unwrap_or_default(), caller.tenant.clone());
-    let (text, intent_entropy) = (understanding.search_text(), understanding.entropy);
-    let version = snapshot.version().to_owned();
-    let search =
-        move || snapshot.passages(&Query { text: &text, options: &options, tenant: tenant.as_deref(), intent_entropy });
-    let hits = sidecar.compute(search).await?.map_err(|error| {
-        tracing::error!("searching `{name}` failed: {error}");
-        Refusal::new(Cause::Unavailable, format!("the knowledge base `{name}` cannot be searched"))
-    })?;
-    let passages = hits.into_iter().map(|hit| Passage { chunk_id: hit.chunk_id, source: hit.doc_id, text: hit.text });
-    Ok(Grounding { version, passages: passages.collect() })
+/// Takes what finished requests owe.
+pub async fn settle(sidecar: &Sidecar, Settlement { tokens, releases }: Settlement) {
+    sidecar.fleet.release(releases).await;
+    limits::settle(&sidecar.state, tokens).await;
+}
+
+/// A search for the passages of one route.
+pub struct Search<'s> {
+    pub route: usize,
+    pub query: String,
+    pub entropy: f32,
+    pub caller: &'s Caller,
+    /// The default is the one that serves.
+    pub version: Option<&'s str>,
+}
+
+impl<'s> Search<'s> {
+    fn of(route: usize, understanding: &'s Understanding, caller: &'s Caller) -> Self {
+        Self { route, query: understanding.search_text(), entropy: understanding.entropy, caller, version: None }
+    }
+
+    /// `None` when the route has no knowledge, or may go on without it.
+    async fn for_route(
+        &self,
+        sidecar: &Sidecar,
+        generation: &Generation,
+        target: &Target,
+    ) -> Result<Option<Grounding>, Refusal> {
+        if target.knowledge.is_none() {
+            return Ok(None);
+        }
+        self.run(sidecar, generation)
+            .await
+            .map(Some)
+            .or_else(|why| if target.knowledge_optional { Ok(None) } else { Err(why) })
+    }
+
+    /// The passages, all from one version of the route's knowledge base.
+    pub async fn run(&self, sidecar: &Sidecar, generation: &Generation) -> Result<Grounding, Refusal> {
+        let route = &generation.project.config.routes[self.route];
+        let name = route.knowledge.as_deref().unwrap_or_default();
+        let (base, wanted) = (Arc::clone(&generation.knowledge[name]), self.version.map(str::to_owned));
+        let (options, tenant) = (route.retrieval.clone().unwrap_or_default(), self.caller.tenant.clone());
+        let (text, intent_entropy) = (self.query.clone(), self.entropy);
+        let search = move || {
+            let snapshot = wanted.map_or_else(|| Some(base.current()), |version| base.at(&version))?;
+            let query = Query { text: &text, options: &options, tenant: tenant.as_deref(), intent_entropy };
+            Some((snapshot.version().to_owned(), snapshot.passages(&query)))
+        };
+        let unavailable = |why: &str| Refusal::new(Cause::Unavailable, format!("the knowledge base `{name}` {why}"));
+        let gone = || unavailable("no longer keeps the version that the route's agents are on");
+        let (version, hits) = sidecar.compute(search).await?.ok_or_else(gone)?;
+        let hits = hits.map_err(|error| {
+            tracing::error!("searching `{name}` failed: {error}");
+            unavailable("cannot be searched")
+        })?;
+        let passages =
+            hits.into_iter().map(|hit| Passage { chunk_id: hit.chunk_id, source: hit.doc_id, text: hit.text });
+        Ok(Grounding { version, passages: passages.collect() })
+    }
 }

@@ -116,8 +116,10 @@ pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Expla
     if let Step::Call(question, _) = step {
         let decision = callout::decide(sidecar, &generation, *question, None, effects).await;
         match &decision.verdict {
-            Verdict::Proceed(Some(grounding)) => explanation.passages.clone_from(&grounding.passages),
-            Verdict::Say(text) => explanation.reply = Some(text.clone()),
+            Verdict::Proceed(Some(grounding)) | Verdict::Assign(_, Some(grounding)) => {
+                explanation.passages.clone_from(&grounding.passages)
+            }
+            Verdict::Say(text) | Verdict::Show(text, _) => explanation.reply = Some(text.clone()),
             _ => {}
         }
         step = exchange.resume(&proxy, Some(decision));

@@ -1,11 +1,13 @@
 //! The sidecar's HTTP API. Each group of routes has a file of its own.
 
+mod agents;
 mod auth;
 mod error;
 mod filter;
 mod knowledge;
 mod mcp;
 mod responder;
+mod tool_loop;
 mod tools;
 
 use std::sync::Arc;
@@ -25,7 +27,7 @@ pub type Shared = State<Arc<Sidecar>>;
 pub fn router(sidecar: Arc<Sidecar>) -> Router {
     let private =
         Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
-    let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes());
+    let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes()).merge(agents::routes());
     let metrics = async |State(sidecar): Shared| {
         ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
     };
@@ -35,6 +37,7 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
         .route("/readyz", get(async || "ok\n"))
         .route("/metrics", get(metrics))
         .route("/filter.wasm", get(async || ([(CONTENT_TYPE, "application/wasm")], crate::FILTER_MODULE)))
+        .merge(tool_loop::routes())
         .merge(private.route_layer(axum::middleware::from_fn_with_state(Arc::clone(&sidecar), auth::require_token)))
         .fallback(async || ApiError::not_found("there is nothing at this path"))
         .with_state(sidecar)

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use signalbox_agent::{Fleet, Loops, Memory};
 use signalbox_compiler::{Compiled, Project};
 use signalbox_core::bundle::{Bundle, Loader};
 use signalbox_knowledge::KnowledgeBase;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_search::Embedder;
 use signalbox_state::State;
 use signalbox_tools::Executor;
 use tokio::sync::{Semaphore, watch};
@@ -27,6 +29,7 @@ pub struct Generation {
     pub compiled: Compiled,
     pub bundle: Arc<Bundle>,
     pub knowledge: BTreeMap<String, Arc<KnowledgeBase>>,
+    memory_embedder: Option<Arc<Embedder>>,
 }
 
 impl Generation {
@@ -55,7 +58,18 @@ impl Generation {
                     .map_err(|error| project.file.error_at(&format!("routes/{position}/retrieval"), error))?;
             }
         }
-        Ok(Self { bundle: compiled.package.load(loader)?, project, compiled, knowledge })
+        let remembers = project.config.routes.iter().any(|route| route.memory);
+        let memory_embedder = remembers.then(|| project.config.memory.open_embedder(&project.dir)).transpose();
+        let memory_embedder = memory_embedder.map_err(|flaw| project.file.error_at("memory/embedder", flaw))?;
+        Ok(Self { bundle: compiled.package.load(loader)?, project, compiled, knowledge, memory_embedder })
+    }
+
+    pub fn memory(&self, state: &State) -> Memory {
+        Memory {
+            state: state.clone(),
+            config: self.project.config.memory.clone(),
+            embedder: self.memory_embedder.clone(),
+        }
     }
 
     /// What works but should be looked at.
@@ -69,6 +83,8 @@ pub struct Sidecar {
     pub token: String,
     pub state: State,
     pub executor: Executor,
+    pub fleet: Arc<Fleet>,
+    pub loops: Arc<Loops>,
     pub models: Models,
     pub proxies: Proxies,
     current: watch::Sender<Arc<Generation>>,
@@ -86,11 +102,16 @@ impl Sidecar {
         let generation = build(project, None, &loader).await?;
         let state = State::new(&generation.project.config.state)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let executor = Executor::new(generation.project.tools.clone(), state.clone())?;
+        let fleet = Fleet::new(state.clone())?;
+        fleet.configure(&generation.project.config.agents, &generation.project.policy);
         Ok(Arc::new(Self {
+            models: Models::new(&token)?,
             token,
-            executor: Executor::new(generation.project.tools.clone(), state.clone())?,
+            loops: Loops::new(executor.clone(), state.clone(), Arc::clone(&fleet)),
+            executor,
+            fleet,
             state,
-            models: Models::new()?,
             proxies: Proxies::default(),
             current: watch::Sender::new(generation),
             earlier: Mutex::default(),
@@ -108,6 +129,7 @@ impl Sidecar {
         }
         let generation = build(project, Some(Arc::clone(&previous)), &self.loader).await?;
         self.executor.reload(generation.project.tools.clone())?;
+        self.fleet.configure(&generation.project.config.agents, &generation.project.policy);
         let mut earlier = self.earlier.lock();
         earlier.push_front(previous);
         earlier.truncate(KEPT_GENERATIONS);

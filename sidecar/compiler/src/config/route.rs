@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use signalbox_agent::{CacheConfig, ChecksConfig, FallbackConfig, LoopLimits, Plan};
 use signalbox_knowledge::RetrievalOptions;
 use signalbox_protocol::policy::{Bounds, Overflow};
 use signalbox_protocol::understand::{Complexity, Language, Priority};
@@ -40,6 +41,8 @@ pub struct RouteConfig {
 
     /// Where the request goes. With none, it goes where it was addressed.
     pub upstream: Option<String>,
+    /// In place of `upstream`: the request goes to one of the agents that have this capability.
+    pub capability: Option<String>,
     /// Replaces the requested model, and the upstream's.
     pub model: Option<String>,
     /// Added after the client's own system prompt.
@@ -53,14 +56,51 @@ pub struct RouteConfig {
     /// What to do with a request that does not fit the window.
     pub overflow: Option<Overflow>,
 
+    /// Tools that the model may call, or `*` for all. With this or any of the next five, the sidecar's loop serves it.
+    pub tools: OneOrMany<String>,
+    /// What an answer must pass before the client sees any of it.
+    pub checks: Option<ChecksConfig>,
+    /// Who answers when the upstream does not.
+    pub fallback: Option<FallbackConfig>,
+    /// Keeps answers.
+    pub cache: Option<CacheConfig>,
+    /// Remembers each user's conversations.
+    pub memory: bool,
+    /// Bounds on the loop.
+    #[serde(rename = "loop")]
+    pub limits: Option<LoopLimits>,
+    /// Lets the model write a plan of several calls.
+    pub planning: bool,
+
     /// Call this tool with the rule's captures, and no model. The route is skipped when a required argument is missing.
     pub tool: Option<String>,
+    /// In place of `tool`: steps whose input is the rule's captures.
+    pub plan: Option<Plan>,
     /// The answer. With `tool`, a template that sees the captures and the result's `data`.
     pub reply: Option<String>,
     /// The answer when the tool fails: a template that sees the captures and `status`. With none, the client gets an error.
     pub failure_reply: Option<String>,
+    /// Templates that replace `reply`, by the client's `signalbox-channel` header. In `web`, values are escaped as HTML.
+    pub channels: BTreeMap<String, String>,
+    /// Expressions over what `reply` sees. The client gets their values under `signalbox.data`.
+    pub reply_data: BTreeMap<String, String>,
     /// Answer 403 with this message.
     pub refuse: Option<String>,
+}
+
+impl RouteConfig {
+    /// The first of its keys that calls for the sidecar's loop.
+    pub(crate) fn loop_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("tools", !self.tools.0.is_empty()),
+            ("checks", self.checks.is_some()),
+            ("fallback", self.fallback.is_some()),
+            ("cache", self.cache.is_some()),
+            ("memory", self.memory),
+            ("loop", self.limits.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
+    }
 }
 
 /// What a route does when its knowledge base cannot be reached.

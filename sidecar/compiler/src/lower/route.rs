@@ -24,7 +24,13 @@ pub(super) fn lower_all(config: &Config, tools: &Registry) -> Result<Vec<Route>,
     let lower = |(position, route): (usize, &RouteConfig)| {
         let lowering = Lowering { config, tools, route, position };
         let name = route.name.clone().unwrap_or_else(|| {
-            let stem = route.intent.0.first().or(route.upstream.as_ref()).map_or("route", String::as_str);
+            let stem = route
+                .intent
+                .0
+                .first()
+                .or(route.upstream.as_ref())
+                .or(route.capability.as_ref())
+                .map_or("route", String::as_str);
             if names.insert(stem.to_owned()) { stem.to_owned() } else { format!("{stem}-{}", position + 1) }
         });
         Ok(Route { name, meaning: lowering.meaning()?, request: lowering.request()?, action: lowering.action()? })
@@ -84,6 +90,13 @@ impl Lowering<'_> {
     fn action(&self) -> Result<Action, Fault> {
         self.check_combination()?;
         let route = self.route;
+        if let Some(plan) = &route.plan {
+            return Ok(Action::Tool {
+                name: plan.tools().next().unwrap_or_default().to_owned(),
+                required: plan.inputs().into_iter().collect(),
+                timeout_ms: plan.longest(self.tools).as_millis() as u64,
+            });
+        }
         match (&route.refuse, &route.tool, &route.reply) {
             (Some(message), ..) => Ok(Action::Refuse(message.clone())),
             (_, Some(name), _) => self.tool(name),
@@ -102,8 +115,15 @@ impl Lowering<'_> {
             ("prompt", route.prompt.is_some()),
             ("knowledge", route.knowledge.is_some()),
             ("overflow", route.overflow.is_some()),
-        ]);
-        let answers = given(&[("tool", route.tool.is_some()), ("reply", route.reply.is_some())]);
+            ("capability", route.capability.is_some()),
+        ])
+        .or(route.loop_key());
+        if route.tool.is_some() && route.plan.is_some() {
+            return fault(self.at("plan"), "`plan` cannot go with `tool`");
+        }
+        let calls = route.tool.is_some() || route.plan.is_some();
+        let answers =
+            given(&[("tool", route.tool.is_some()), ("plan", route.plan.is_some()), ("reply", route.reply.is_some())]);
         let refuses = given(&[("refuse", route.refuse.is_some())]);
         if let [first, second, ..] = [forwards, answers, refuses].into_iter().flatten().collect::<Vec<_>>()[..] {
             return fault(
@@ -114,7 +134,10 @@ impl Lowering<'_> {
         for (key, is_set, needed, has_it) in [
             ("retrieval", route.retrieval.is_some(), "knowledge", route.knowledge.is_some()),
             ("without_knowledge", route.without_knowledge.is_some(), "knowledge", route.knowledge.is_some()),
-            ("failure_reply", route.failure_reply.is_some(), "tool", route.tool.is_some()),
+            ("failure_reply", route.failure_reply.is_some(), "tool", calls),
+            ("channels", !route.channels.is_empty(), "tool", calls),
+            ("reply_data", !route.reply_data.is_empty(), "tool", calls),
+            ("planning", route.planning, "tools", !route.tools.0.is_empty()),
         ] {
             if is_set && !has_it {
                 return fault(self.at(key), format!("`{key}` needs `{needed}`"));
@@ -149,7 +172,11 @@ impl Lowering<'_> {
             knowledge: route.knowledge.clone(),
             knowledge_optional: route.without_knowledge == Some(WithoutKnowledge::Continue),
             overflow: route.overflow.unwrap_or_default(),
-            carrier: Carrier::Envoy,
+            carrier: match (route.loop_key(), &route.capability) {
+                (Some(_), _) => Carrier::Loop,
+                (None, Some(_)) => Carrier::Agent { wait_ms: config.agents.queue.max_wait_ms },
+                (None, None) => Carrier::Envoy,
+            },
         })
     }
 }

@@ -1,11 +1,11 @@
 //! Tenants' rate limits. They are counted in the sidecar's state, and so across every proxy.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use signalbox_core::route::Grants;
 use signalbox_protocol::callout::Caller;
 use signalbox_protocol::refusal::{Cause, Refusal};
-use signalbox_protocol::report::Settlement;
 use signalbox_state::{Admission, State};
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -15,8 +15,8 @@ fn key(unit: &str, tenant: &str) -> String {
 }
 
 /// Charges the tokens that finished requests used.
-pub async fn settle(state: &State, settlement: Settlement) {
-    for (tenant, tokens) in settlement.tokens {
+pub async fn settle(state: &State, used: BTreeMap<String, u64>) {
+    for (tenant, tokens) in used {
         state.charge(&key("tokens", &tenant), WINDOW, tokens).await;
     }
 }

@@ -1,9 +1,9 @@
-//! A rule's direct tool call.
+//! A rule's direct tool call, or its plan.
 
-use std::collections::BTreeMap;
-
+use serde_json::json;
+use signalbox_agent::{Setting, Worded};
 use signalbox_core::route::Grants;
-use signalbox_protocol::callout::Caller;
+use signalbox_protocol::callout::{Caller, Callout, Verdict};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_tools::{Call, Grant};
 
@@ -21,26 +21,42 @@ pub fn tool_caller(caller: &Caller, grants: Grants<'_>, traceparent: Option<&str
     }
 }
 
-/// Calls the tool and words its outcome with the templates of the route at position `route`.
+/// Calls the tool `name`, or runs the plan, of the route at position `route`, and words the outcome with its templates.
 pub(super) async fn answer(
     sidecar: &Sidecar,
     generation: &Generation,
     route: usize,
     name: &str,
-    captures: &BTreeMap<String, String>,
+    callout: &Callout,
     caller: &signalbox_tools::Caller,
-) -> Result<String, Refusal> {
-    let texts = captures.iter().map(|(name, text)| (name.as_str(), text.as_str()));
-    let arguments = generation.project.tools.get(name).map(|tool| tool.arguments_from_text(texts)).unwrap_or_default();
-    let outcome = sidecar.executor.call(Call::new(name, arguments), caller).await;
+) -> Result<Verdict, Refusal> {
+    let (project, captures, channel) =
+        (&generation.project, &callout.understanding.captures, callout.channel.as_deref());
+    let (subject, status, worded) = match &project.config.routes[route].plan {
+        Some(plan) => {
+            plan.tools().try_for_each(|tool| Grants::of(&project.policy, caller.tenant.as_deref())?.tool(tool))?;
+            let report = plan.run(&Setting::new(&sidecar.executor, caller, &json!(captures), plan)).await;
+            let report = report.map_err(|error| Refusal::new(Cause::ToolFailed, error.to_string()))?;
+            ("the plan".to_owned(), report.status, project.replies.for_report(route, channel, captures, &report))
+        }
+        None => {
+            let arguments = project.tools.get(name).map(|tool| tool.arguments_from_text(captures)).unwrap_or_default();
+            let outcome = sidecar.executor.call(Call::new(name, arguments), caller).await;
+            (
+                format!("the tool `{name}`"),
+                outcome.status,
+                project.replies.for_outcome(route, channel, captures, &outcome),
+            )
+        }
+    };
     // The executor has retried whatever was safe to, so the status is one that clients do not retry.
-    let failed = |why: String| Refusal::new(Cause::ToolFailed, format!("the tool `{name}` {why}"));
-    match generation.project.replies.render(route, captures, &outcome) {
-        Ok(Some(text)) => Ok(text),
-        Ok(None) => Err(failed(format!("failed with the status `{}`", outcome.status))),
-        Err(error) => Err(failed(format!(
-            "gave the status `{}`, but its result does not fit the route's reply: {error}",
-            outcome.status
-        ))),
+    let failed = |why: String| Err(Refusal::new(Cause::ToolFailed, format!("{subject} {why}")));
+    match worded {
+        Ok(Some(Worded { text, data: None })) => Ok(Verdict::Say(text)),
+        Ok(Some(Worded { text, data: Some(data) })) => Ok(Verdict::Show(text, json!(data).to_string())),
+        Ok(None) => failed(format!("failed with the status `{status}`")),
+        Err(error) => {
+            failed(format!("gave the status `{status}`, but its result does not fit the route's reply: {error}"))
+        }
     }
 }

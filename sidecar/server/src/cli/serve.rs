@@ -60,6 +60,7 @@ pub(super) async fn serve(
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> Result<()> {
     use axum::serve::ListenerExt;
+    let _ = sidecar.models.own_address.set(listener.local_addr()?);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::spawn(crate::reload::follow(Arc::clone(&sidecar)));
     tokio::spawn(sidecar.executor.clone().watch_drift());

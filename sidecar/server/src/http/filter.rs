@@ -15,7 +15,7 @@ use signalbox_protocol::report::Report;
 use signalbox_protocol::{VERSION, headers};
 
 use super::{ApiError, Json, Shared, header};
-use crate::callout::{self, Effects, limits};
+use crate::callout::{self, Effects};
 use crate::metrics;
 use crate::sidecar::Sidecar;
 
@@ -69,8 +69,9 @@ async fn report(State(sidecar): Shared, request: HeaderMap, body: Bytes) -> Resu
     if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION) {
         return Err(ApiError::invalid(format!("this sidecar speaks protocol {VERSION}")));
     }
-    let Report { settlement, records, lost, .. } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
-    limits::settle(&sidecar.state, settlement).await;
+    let Report { settlement, records, lost, held } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
+    callout::settle(&sidecar, settlement).await;
+    sidecar.fleet.renew(held).await;
     records.iter().for_each(metrics::observe);
     metrics::RECORDS_LOST.inc_by(lost);
     Ok(StatusCode::NO_CONTENT)

@@ -132,6 +132,10 @@ pub fn routes(project: &Project) -> Vec<Value> {
             action,
         )
     });
+    let tool_loop = route(
+        json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "string_match": {"exact": headers::LOOP_UPSTREAM}}]}),
+        to(SIDECAR_CLUSTER, SIDECAR_CLUSTER),
+    );
     let unknown = route(
         json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "present_match": true}]}),
         error(503, "Envoy has no route to the chosen upstream yet; apply the output of `signalbox render`"),
@@ -139,5 +143,5 @@ pub fn routes(project: &Project) -> Vec<Value> {
     let grpc = default
         .as_ref()
         .map(|(_, endpoint)| route(json!({"prefix": "/", "grpc": {}}), to(GRPC_CLUSTER, &endpoint.authority)));
-    named.chain([unknown]).chain(grpc).chain([route(json!({"prefix": "/"}), elsewhere.clone())]).collect()
+    named.chain([tool_loop, unknown]).chain(grpc).chain([route(json!({"prefix": "/"}), elsewhere.clone())]).collect()
 }
