@@ -144,7 +144,7 @@ def test_the_filters_verdict_stands_when_the_sidecar_is_down(desk):
 def test_the_llm_rewrites_a_follow_up_and_the_local_rewrite_is_the_fallback(tmp_path, judge):
     upstreams = {"model": {"url": "builtin"}, "rewriter": {"url": judge.url}}
     project(tmp_path, upstreams=upstreams, rewrite={"llm": {"upstream": "rewriter"}})
-    explain = lambda text: report(tmp_path, "explain", "--call", input=json.dumps(chat(*VPN_CHAT, text)))  # noqa: E731
+    explain = lambda text: report(tmp_path, "explain", "--call", input=json.dumps(chat(*VPN_CHAT, text)))
 
     judge.script = answers("Installing the VPN client on Android")
     assert explain("What is Okta?")["query"] == "What is Okta?" and not judge.requests
