@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from rig import CHAT_PATH, REPLY, SIGNALBOX, Rig, Server, post
+from rig import CHAT_PATH, REPLY, SIGNALBOX, Rig, post
 
 Row = dict[str, Any]
 UPSTREAMS = {"model": {"url": "builtin"}}
@@ -189,39 +189,33 @@ def speed(rig: Rig, options: argparse.Namespace) -> None:
     }
     tenfold = [{**row, "label": f"{row['label']}{at % 10}"} for at, row in enumerate(train)]
     model = rig.nginx()
-    for name, examples, aliases, rules in [("150 intents", train, 100, 2), ("1,500 intents", tenfold, 100_000, 50)]:
-        glossary = write(
-            rig, "glossary", ({"alias": f"system {at}x", "term": f"service-{at}"} for at in range(aliases))
+    examples, aliases, rules = (tenfold, 100_000, 50) if options.tenfold else (train, 100, 2)
+    glossary = write(rig, "glossary", ({"alias": f"system {at}x", "term": f"service-{at}"} for at in range(aliases)))
+    patterns = {f"ticket{at}": rf"(?i)^where is ticket{at} #?(?<id>\d{{8,}})\W*$" for at in range(rules)}
+    sections = {
+        "upstreams": {"model": {"url": model.url}},
+        "intents": {"examples": str(write(rig, "train", examples)), "rules": patterns, "priority": True, "sidecar_share": 0},
+        "rewrite": {"glossary": str(glossary)},
+        "routes": [{"upstream": "model"}],
+    }  # fmt: skip
+    config = rig.config("speed", sections)
+    envoy = rig.envoy(config, rig.sidecar(config), "single")
+
+    def cost(chats: list[list[Row]]) -> float:
+        before = envoy.cpu_seconds()
+        load = rig.wrk(envoy.url + CHAT_PATH, [json.dumps({"messages": chat}) for chat in chats], options.seconds)
+        assert load.failures == 0
+        return (envoy.cpu_seconds() - before) * 1e6 / (load.per_second * int(options.seconds))
+
+    for kind, chats in loads.items():
+        unread = [[*({**turn, "role": "system"} for turn in chat), user("")] for chat in chats]
+        with_it, without = (min(costs) for costs in zip(*((cost(chats), cost(unread)) for _ in range(2)), strict=True))
+        show(
+            kind,
+            f"{with_it - without:.0f} µs",
+            f"of {with_it:.0f} µs",
+            f"Envoy holds {envoy.megabytes():.0f} MB",
         )
-        patterns = {f"ticket{at}": rf"(?i)^where is ticket{at} #?(?<id>\d{{8,}})\W*$" for at in range(rules)}
-        sections = {
-            "upstreams": {"model": {"url": model.url}},
-            "intents": {"examples": str(write(rig, "train", examples)), "rules": patterns, "priority": True, "sidecar_share": 0},
-            "rewrite": {"glossary": str(glossary)},
-            "routes": [{"upstream": "model"}],
-        }  # fmt: skip
-        config = rig.config("speed", sections)
-        envoy = rig.envoy(config, rig.sidecar(config), "single")
-
-        def cost(chats: list[list[Row]], envoy: Server = envoy) -> float:
-            before = envoy.cpu_seconds()
-            load = rig.wrk(envoy.url + CHAT_PATH, [json.dumps({"messages": chat}) for chat in chats], options.seconds)
-            assert load.failures == 0
-            return (envoy.cpu_seconds() - before) * 1e6 / (load.per_second * options.seconds)
-
-        for kind, chats in loads.items():
-            unread = [[*({**turn, "role": "system"} for turn in chat), user("")] for chat in chats]
-            with_it, without = (
-                min(costs) for costs in zip(*((cost(chats), cost(unread)) for _ in range(2)), strict=True)
-            )
-            show(
-                name,
-                kind,
-                f"{with_it - without:.0f} µs",
-                f"of {with_it:.0f} µs",
-                f"Envoy holds {envoy.megabytes():.0f} MB",
-            )
-        envoy.stop()
 
 
 def main() -> None:
@@ -231,6 +225,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--multilingual", default="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     parser.add_argument("--seconds", type=int, default=2, help="the length of each load")
+    parser.add_argument("--tenfold", action="store_true", help="time 1,500 intents and 100,000 aliases")
     options = parser.parse_args()
     for name in options.parts:
         with Rig() as rig:

@@ -1,5 +1,6 @@
 //! A hash table that is searched in its encoded form.
 
+use serde::{Deserialize, Serialize};
 use signalbox_protocol::understand::parts::Blob;
 
 /// A key's eight bytes and a value's four.
@@ -57,7 +58,7 @@ impl From<Key> for u64 {
 }
 
 /// Maps keys to numbers, by linear probing.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Table(pub Blob);
 
 impl Table {

@@ -7,6 +7,7 @@ mod augment;
 mod calibrate;
 mod distil;
 mod encoder_head;
+mod grams;
 mod linear;
 mod logistic;
 mod minimise;
@@ -171,8 +172,9 @@ impl Fitter<'_> {
         let kept = self.samples.iter().enumerate().filter(|(_, sample)| fold.is_none() || sample.fold != fold);
         let training: Vec<(usize, usize)> = kept.filter_map(|(at, sample)| Some((at, sample.intent?))).collect();
         let teacher = self.teacher.as_ref();
-        let head =
-            teacher.filter(|_| self.classifier.is_none()).map(|it| EncoderHead::fit(it, &training, self.names.len()));
+        let head = teacher
+            .filter(|_| self.classifier.is_none())
+            .map(|it| EncoderHead::fit(it, &self.samples, &training, self.names.len()));
         (small::fit(&self.names, &self.samples, &training, teacher), head)
     }
 
@@ -189,7 +191,10 @@ impl Fitter<'_> {
                 intent: sample.intent,
                 chinese: sample.chinese,
                 other: self.names.binary_search(&OTHER).ok(),
-                encoder: head.as_ref().zip(vector).map(|(head, vector)| head.weigh(vector, &evidence.logits)),
+                encoder: head
+                    .as_ref()
+                    .zip(vector)
+                    .map(|(head, vector)| head.weigh(sample.text.view(), vector, &evidence.logits)),
                 filter: evidence.candidates,
             }
         });

@@ -123,8 +123,11 @@ impl SecondTier {
         let tokens = Text::new(text.to_owned());
         Ok(match &self.opinion {
             SecondOpinion::Encoder(encoder, head) => {
-                let candidates =
-                    head.weigh(aview1(&encoder.embed_query(text)?), &self.model.weigh(tokens.view()).logits);
+                let candidates = head.weigh(
+                    tokens.view(),
+                    aview1(&encoder.embed_query(text)?),
+                    &self.model.weigh(tokens.view()).logits,
+                );
                 Belief::calibrated(&candidates, head.calibration.get(language == Language::Zh), |it| {
                     self.model.name(it)
                 })

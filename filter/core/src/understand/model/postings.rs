@@ -4,6 +4,7 @@
 //! with their product with the intents. Its record is three bytes for its rarity and its number of weights, then
 //! three for each weight and its intent.
 
+use serde::{Deserialize, Serialize};
 use signalbox_protocol::understand::parts::Blob;
 
 use super::features;
@@ -17,7 +18,7 @@ pub const UNSEEN: u8 = u8::MAX;
 pub type Gram = (Key, u8, Vec<(u16, f32)>);
 
 /// The n-grams and their records.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Postings {
     /// Each n-gram with the offset of its record.
     pub grams: Table,
@@ -52,7 +53,7 @@ impl Postings {
     }
 
     /// Adds the text's n-grams, as a unit vector of rarities, to `logits`. Returns the share of it that is known.
-    pub(super) fn add(&self, text: View<'_>, logits: &mut [f32]) -> f32 {
+    pub fn add(&self, text: View<'_>, logits: &mut [f32]) -> f32 {
         let mut records = Vec::with_capacity(text.tokens.len().saturating_mul(2));
         let (mut known, mut unknown) = (0.0, 0.0);
         features::grams(text, |gram| match self.record(gram) {

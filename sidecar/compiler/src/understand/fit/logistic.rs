@@ -19,7 +19,6 @@ const NEGLIGIBLE: f32 = -16.0;
 /// What to learn from.
 pub struct Problem<'a> {
     pub dense: &'a Array2<f32>,
-    /// Each row's sparse features, or nothing at all.
     pub sparse: &'a [Bag],
     pub labels: &'a [usize],
     pub classes: usize,
@@ -85,7 +84,7 @@ impl Problem<'_> {
             let mut errors = block.slice_mut(s![..inputs.nrows(), ..]);
             general_mat_mul(1.0, &inputs, &dense.t(), 0.0, &mut errors);
             for (row, logits) in (first..).zip(errors.as_slice_mut().expect(CONTIGUOUS).chunks_mut(self.classes)) {
-                let features = self.sparse.get(row).into_iter().flatten();
+                let features = self.sparse[row].iter();
                 let features = features.map(|&(feature, value)| (layout.features[feature].clone(), value));
                 for (at, value) in features.clone() {
                     for (&class, weight) in layout.classes[at.clone()].iter().zip(&sparse[at]) {
