@@ -45,6 +45,9 @@ const TOO_ALIKE: f32 = 0.25;
 /// Past this many examples, three folds measure as well as five.
 const MANY_EXAMPLES: usize = 3_000;
 
+/// The most examples that the finished model is tried on.
+const MOST_SEEN: usize = 2_000;
+
 /// The encoder is given a text only if it reads this share of it.
 pub const READABLE: f32 = 0.5;
 
@@ -127,11 +130,14 @@ impl Fitter<'_> {
             || (0..folds).into_par_iter().map(|fold| self.try_fold(fold, folds)).collect::<Result<Vec<_>>>(),
         );
         let mut trials: Vec<Trial> = trials?.into_iter().flatten().collect();
+        let stride = self.samples.len().div_ceil(MOST_SEEN);
+        let examples = self.samples.iter().enumerate().filter(|(_, it)| it.fold.is_some()).step_by(stride);
+        trials.extend(self.predict(model.clone(), encoder_head.as_ref(), examples.map(|(at, _)| at), true)?);
         model.calibration = calibrate::fit(&trials, |trial| Some(&trial.filter), calibrate::FILTER_PRIOR);
         if let Some(head) = &mut encoder_head {
             head.calibration = calibrate::fit(&trials, |trial| trial.encoder.as_deref(), calibrate::ENCODER_PRIOR);
         }
-        trials.retain(|trial| trial.intent.is_some());
+        trials.retain(|trial| trial.intent.is_some() && !trial.was_seen);
         let held_out = self.compare_tiers(&trials, &model, encoder_head.as_ref(), cache)?;
         Ok(Fitted { model, encoder_head, held_out, warnings: self.warnings(&trials) })
     }
@@ -178,29 +184,31 @@ impl Fitter<'_> {
         (small::fit(&self.names, &self.samples, &training, teacher), head)
     }
 
-    /// Predicts the samples that a fold holds out, with the very code that will serve requests.
     fn try_fold(&self, fold: usize, folds: usize) -> Result<Vec<Trial>> {
         let (part, head) = self.fit_without(Some(fold));
-        let model = Model::new(part)?;
         let held_out = self.samples.iter().enumerate().filter(|(_, it)| it.intent.is_none() || it.fold == Some(fold));
-        let trials = held_out.map(|(at, sample)| {
-            let evidence = model.weigh(sample.text.view());
-            let vector = self.teacher.as_ref().and_then(|teacher| teacher.vector(at));
-            Trial {
-                sample: at,
-                intent: sample.intent,
-                chinese: sample.chinese,
-                other: self.names.binary_search(&OTHER).ok(),
-                encoder: head
-                    .as_ref()
-                    .zip(vector)
-                    .map(|(head, vector)| head.weigh(sample.text.view(), vector, &evidence.logits)),
-                filter: evidence.candidates,
-            }
-        });
-        let trials = trials.collect();
+        let trials = self.predict(part, head.as_ref(), held_out.map(|(at, _)| at), false);
         tracing::info!("intents: checked held-out part {} of {folds}", fold + 1);
-        Ok(trials)
+        trials
+    }
+
+    /// Predicts some samples, with the very code that will serve requests.
+    fn predict(
+        &self,
+        part: ModelPart,
+        head: Option<&EncoderHead>,
+        samples: impl Iterator<Item = usize>,
+        was_seen: bool,
+    ) -> Result<Vec<Trial>> {
+        let (model, other) = (Model::new(part)?, self.names.binary_search(&OTHER).ok());
+        let trials = samples.map(|sample| {
+            let Sample { ref text, intent, chinese, .. } = self.samples[sample];
+            let evidence = model.weigh(text.view());
+            let vector = self.teacher.as_ref().and_then(|teacher| teacher.vector(sample));
+            let encoder = head.zip(vector).map(|(head, vector)| head.weigh(text.view(), vector, &evidence.logits));
+            Trial { sample, intent, other, chinese, was_seen, filter: evidence.candidates, encoder }
+        });
+        Ok(trials.collect())
     }
 
     fn warnings(&self, trials: &[Trial]) -> Vec<String> {

@@ -152,6 +152,26 @@ fn text_that_fits_no_intent_is_other_without_negative_examples() {
 }
 
 #[test]
+fn its_own_examples_get_their_intent_however_few_and_unlike_they_are() {
+    let questions = ["How do I reset my password?", "When is support open?", "Can I export my data?", "客服几点上班？"];
+    let greetings = ["hello", "good morning", "thanks, goodbye", "你好"];
+    for count in [1, 3, 4] {
+        let examples = serde_json::json!({"question": questions[..count], "7": greetings[..count]});
+        let projects = [
+            Project::encoded(&format!("intents: {{examples: {examples}}}")),
+            Project::new(&format!("intents: {{examples: {examples}, encoder: none}}")),
+        ];
+        for project in &projects {
+            for (intent, texts) in [("question", &questions[..count]), ("7", &greetings[..count])] {
+                texts.iter().for_each(|text| assert_eq!(project.read(text).intent, intent, "{:?}", project.read(text)));
+            }
+            assert_eq!(project.read("please reset my password").intent, "question");
+        }
+    }
+    assert_eq!(Project::encoded("intents: {examples: {'7': [你好]}}").read("你好").intent, "7");
+}
+
+#[test]
 fn one_intent_is_told_from_everything_else() {
     let project = Project::encoded(&format!("intents:{}", EXAMPLES.split_once("    vpn:").unwrap().0));
     assert_eq!(project.read("please reimburse me").intent, "refund");

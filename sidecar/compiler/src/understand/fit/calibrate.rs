@@ -23,12 +23,16 @@ const OUT_OF_SCOPE_ODDS: f32 = 0.12;
 /// No more than this share of rightly classified held-out examples, and this many more, are ever given up as out of scope.
 const MOST_REJECTED: f32 = 0.005;
 const OUTLIERS: f32 = 2.0;
+/// Where held-out examples usually score, from the background at 0 to seen examples at 1. These few imagined trials
+/// steady a fit that has hardly more real ones.
+const USUAL_PLACES: [f32; 5] = [0.35, 0.5, 0.6, 0.7, 0.85];
+/// The log-odds by which the examples themselves are in scope, at the least.
+const SEEN_MARGIN: f32 = 2.0;
 const NOTHING_OUT_OF_SCOPE: [f32; 5] = [0.0, 0.0, 0.0, 0.0, 4.0];
 const LEAST_SPREAD: f32 = 0.05;
+const LEAST_OF_PRIOR: f32 = 0.2;
 /// How firmly each ranking weight is held. The middle measure is a cosine, whose weight is naturally larger.
 const FIRMNESS: [f32; 3] = [2.0, 0.1, 2.0];
-/// A script with fewer held-out examples takes the other's calibration.
-const FEWEST_TRIALS: usize = 5;
 /// No message this sure is worth a callout.
 const HIGHEST_THRESHOLD: f32 = 0.95;
 /// With fewer disagreements than this, two tiers are compared by the probability that they gave to the truth.
@@ -36,7 +40,7 @@ const TELLING_DISAGREEMENTS: f32 = 25.0;
 /// In standard deviations.
 const SIGNIFICANCE: f32 = 1.5;
 
-/// A prediction for a text that the model has not seen.
+/// A prediction for a text whose truth is known.
 pub struct Trial {
     pub sample: usize,
     /// The true intent, or none for a background text.
@@ -44,14 +48,16 @@ pub struct Trial {
     /// The position of `other`, if it has examples.
     pub other: Option<usize>,
     pub chinese: bool,
+    /// Whether the model had learnt from the text. Most trials are of texts that were held out.
+    pub was_seen: bool,
     pub filter: Vec<Candidate>,
     pub encoder: Option<Vec<Candidate>>,
 }
 
-/// Makes a value for each script from that script's trials, or from the other's if it has next to none.
+/// Makes a value for each script from that script's trials, or from the other's if it has no examples.
 pub fn by_script<T>(trials: &[Trial], make: impl Fn(bool) -> T) -> ByScript<T> {
-    let count = |chinese| trials.iter().filter(|trial| trial.chinese == chinese && trial.intent.is_some()).count();
-    ByScript::from_fn(|chinese| make(chinese ^ (count(chinese) < FEWEST_TRIALS.min(count(!chinese)))))
+    let has_examples = |chinese| trials.iter().any(|trial| trial.chinese == chinese && trial.intent.is_some());
+    ByScript::from_fn(|chinese| make(if has_examples(chinese) { chinese } else { !chinese }))
 }
 
 pub fn fit(trials: &[Trial], tier: impl Fn(&Trial) -> Option<&[Candidate]>, prior: Prior) -> ByScript<Calibration> {
@@ -67,7 +73,7 @@ fn fit_ranking(trials: &[(&Trial, &[Candidate])], prior: [f32; 3]) -> [f32; 3] {
     let weights = minimise(aview1(&prior).to_owned(), 100, |weights| {
         let mut gradient = (weights - &aview1(&prior)) * aview1(&FIRMNESS);
         let mut loss = f64::from(gradient.dot(&(weights - &aview1(&prior))) / 2.0);
-        for (trial, candidates) in trials {
+        for (trial, candidates) in trials.iter().filter(|(trial, _)| !trial.was_seen) {
             let Some(truth) = candidates.iter().position(|it| Some(it.intent) == trial.intent) else { continue };
             let (shares, _) = rank(candidates, &std::array::from_fn(|at| weights[at]));
             loss -= f64::from(shares[truth].max(f32::MIN_POSITIVE).ln());
@@ -77,7 +83,8 @@ fn fit_ranking(trials: &[(&Trial, &[Candidate])], prior: [f32; 3]) -> [f32; 3] {
         }
         (loss, gradient)
     });
-    std::array::from_fn(|at| weights[at])
+    // With a few unlike examples an intent, holding one out counts against its intent, which would flip the signs.
+    std::array::from_fn(|at| weights[at].max(prior[at] * LEAST_OF_PRIOR))
 }
 
 /// Where held-out examples end and out-of-scope text begins.
@@ -85,32 +92,39 @@ fn fit_ranking(trials: &[(&Trial, &[Candidate])], prior: [f32; 3]) -> [f32; 3] {
 /// The measures agree too closely for a few dozen trials to weigh them, so they are merged into one score in fixed
 /// proportions, and only that score's two bell curves are fitted.
 fn fit_scope(trials: &[(&Trial, &[Candidate])], ranking: &[f32; 3], proportions: [f32; 4]) -> [f32; 5] {
-    let (mut inside, mut outside, mut right) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut inside, mut right, mut seen, mut outside] = [const { Vec::new() }; 4];
     for (trial, candidates) in trials.iter().filter(|(trial, it)| it.first().map(|it| it.intent) != trial.other) {
         let (shares, [evidence @ .., _]) = rank(candidates, ranking);
-        let winner = candidates.iter().zip(shares).max_by(|a, b| a.1.total_cmp(&b.1));
-        if winner.map(|(candidate, _)| candidate.intent) == trial.intent {
-            right.push(evidence);
+        let winner = candidates.iter().zip(shares).max_by(|a, b| a.1.total_cmp(&b.1)).map(|it| it.0.intent);
+        match (trial.intent.is_some() && trial.intent != trial.other, trial.was_seen) {
+            (true, true) => seen.push(evidence),
+            (true, false) => {
+                inside.push(evidence);
+                right.extend((winner == trial.intent).then_some(evidence));
+            }
+            (false, _) => outside.push(evidence),
         }
-        let is_inside = trial.intent.is_some() && trial.intent != trial.other;
-        if is_inside { &mut inside } else { &mut outside }.push(evidence);
     }
     let [a, b, c, d] = std::array::from_fn(|at| {
         let [inside, outside] = [&inside, &outside].map(|rows| Bell::of(&sorted(rows.iter().map(|row| row[at]))));
         let variance = (inside.variance + outside.variance) / 2.0 + (inside.mean - outside.mean).powi(2) / 4.0;
         proportions[at] / variance.sqrt().max(LEAST_SPREAD)
     });
-    let [inside, mut outside, right] =
-        [inside, outside, right].map(|rows| sorted(rows.iter().map(|row| dot(row, &[a, b, c, d]))));
+    let scores = |rows: Vec<[f32; 4]>| sorted(rows.iter().map(|row| dot(row, &[a, b, c, d])));
+    let [inside, right, seen, mut outside] = [inside, right, seen, outside].map(scores);
+    let (low, high) = (quantile(&outside, 0.5), quantile(&seen, 0.5));
+    let usual = USUAL_PLACES.map(|place| low + place * (high - low));
+    let [inside, right] = [inside, right].map(|real| sorted(real.into_iter().chain(usual)));
     // A background text that fits an intent better than many of its own examples do is in scope after all.
-    outside.retain(|&score| score <= quantile(&inside, 0.25));
+    outside.retain(|&score| score <= quantile(&inside, 0.25).max(usual[0]));
     let (known, unknown) = (Bell::of(&inside), Bell::of(&outside));
-    if right.is_empty() || outside.is_empty() || known.mean <= unknown.mean {
+    if seen.is_empty() || outside.is_empty() || known.mean <= unknown.mean {
         return NOTHING_OUT_OF_SCOPE;
     }
     let slope = (known.mean - unknown.mean) / ((known.variance + unknown.variance) / 2.0).max(LEAST_SPREAD);
-    let even_odds = (known.mean + unknown.mean) / 2.0 + OUT_OF_SCOPE_ODDS.ln() / slope;
-    let boundary = even_odds.min(quantile(&right, MOST_REJECTED + OUTLIERS / right.len() as f32));
+    let boundary = ((known.mean + unknown.mean) / 2.0 + OUT_OF_SCOPE_ODDS.ln() / slope)
+        .min(quantile(&right, MOST_REJECTED + OUTLIERS / right.len() as f32))
+        .min(quantile(&seen, MOST_REJECTED) - SEEN_MARGIN / slope);
     [a, b, c, d, -boundary].map(|weight| weight * slope)
 }
 
