@@ -30,8 +30,8 @@ pub use self::rewriter::{Rewriter, glossary};
 pub use self::rules::Rules;
 use self::text::Text;
 
-/// A message that is this sure of its own intent is not swayed by earlier ones, unless it is a follow-up.
-const SELF_EVIDENT: f32 = 0.98;
+/// To settle a near tie, only this many bytes at the end of an earlier message are read.
+const GLANCE: usize = 192;
 /// The most earlier user messages that are classified to learn the conversation's intent.
 const CONTEXT_MESSAGES: usize = 4;
 /// The most earlier turns that are looked at for any purpose.
@@ -80,8 +80,8 @@ pub fn understand(
 
     let message = history.turn(0).map(|_| Message::parse(&query));
     let follow_up = message.as_ref().map_or(FollowUp::No, Message::follow_up);
-    let context = if tier == Tier::Filter && leans_on_context(&belief, follow_up) {
-        classifier.context(&mut turns(history).filter(|turn| turn.from_user).take(CONTEXT_MESSAGES))
+    let context = if tier == Tier::Filter && belief.can_be_swayed(follow_up) {
+        classifier.context(&mut turns(history).filter(|turn| turn.from_user).take(CONTEXT_MESSAGES), follow_up)
     } else {
         Belief::default()
     };
@@ -103,10 +103,6 @@ pub fn understand(
     let resolved = message.filter(|_| rewriter.resolves_follow_ups()).and_then(|it| it.resolve(rewriter, history));
     understanding.query = resolved.unwrap_or_else(|| query.into_string());
     understanding
-}
-
-fn leans_on_context(belief: &Belief<'_>, follow_up: FollowUp) -> bool {
-    follow_up != FollowUp::No || belief.best().1 < SELF_EVIDENT
 }
 
 struct Classifier<'a> {
@@ -138,13 +134,14 @@ impl<'a> Classifier<'a> {
     }
 
     /// The intent of the conversation as of the first of `earlier`, going back only while a message needs it.
-    fn context(&self, earlier: &mut dyn Iterator<Item = Turn<'_>>) -> Belief<'a> {
+    fn context(&self, earlier: &mut dyn Iterator<Item = Turn<'_>>, needed_by: FollowUp) -> Belief<'a> {
         let Some(turn) = earlier.next() else { return Belief::default() };
-        let text = self.rewriter.rewrite(&turn.text);
+        let start = if needed_by == FollowUp::No { turn.text.len().saturating_sub(GLANCE) } else { 0 };
+        let text = self.rewriter.rewrite(turn.text.get(turn.text.ceil_char_boundary(start)..).unwrap_or_default());
         let Reading { belief, captures, .. } = self.read(&text);
         let follow_up = Message::parse(&text).follow_up();
-        if captures.is_none() && leans_on_context(&belief, follow_up) {
-            belief.in_context(&self.context(earlier), follow_up)
+        if captures.is_none() && belief.can_be_swayed(follow_up) {
+            belief.in_context(&self.context(earlier, needed_by), follow_up)
         } else {
             belief
         }

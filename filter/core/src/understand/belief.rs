@@ -8,6 +8,9 @@ use super::Model;
 /// How many intents a tier puts forward.
 pub const SHORTLIST: usize = 5;
 
+/// How much likelier the conversation's intent makes itself for a message that is no follow-up.
+const PERSISTENCE: f32 = 4.0;
+
 /// An intent that a tier puts forward.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Candidate {
@@ -38,9 +41,14 @@ pub fn dot(left: &[f32], right: &[f32]) -> f32 {
     left.iter().zip(right).map(|(a, b)| a * b).sum()
 }
 
+/// `f32::max` minds NaN, which in wasm makes it a function call.
+pub(super) fn larger(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
 /// Turns logits into probabilities.
 pub fn softmax(logits: &mut [f32]) {
-    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, larger);
     logits.iter_mut().for_each(|logit| *logit = (*logit - highest).exp());
     let sum: f32 = logits.iter().sum();
     logits.iter_mut().for_each(|logit| *logit /= sum);
@@ -92,6 +100,11 @@ impl<'a> Belief<'a> {
         Self::new(intents.chain([(OTHER, 1.0 - in_scope)]))
     }
 
+    /// Whether any context could change the verdict. Most messages are too clear, and their history is never read.
+    pub fn can_be_swayed(&self, follow_up: FollowUp) -> bool {
+        follow_up != FollowUp::No || matches!(self.0[..], [best, next, ..] if next.1 * (1.0 + PERSISTENCE) > best.1)
+    }
+
     /// The belief about a message, given the `context`: the belief about the conversation before it.
     #[must_use]
     pub fn in_context(self, context: &Self, follow_up: FollowUp) -> Self {
@@ -101,7 +114,7 @@ impl<'a> Belief<'a> {
         // Conversations tend to stay on their subject, which settles near ties. A follow-up also takes the
         // conversation's intent unless it clearly has one of its own, and is not out of scope for saying so little.
         let (persistence, inherited) = match follow_up {
-            FollowUp::No => (4.0, 0.0),
+            FollowUp::No => (PERSISTENCE, 0.0),
             FollowUp::Implicit => (36.0, 0.1),
             FollowUp::Pronoun => (36.0, 0.15),
             FollowUp::Fragment => (36.0, 0.8),
@@ -143,10 +156,10 @@ impl<'a> Belief<'a> {
     pub fn settle(&self, model: Option<&Model>, understanding: &mut Understanding) {
         let accept = model.and_then(|model| model.intent(self.best_in_scope().0)?.accept);
         let (intent, confidence) = self.verdict(accept);
-        let entropy: f32 = self.0.iter().map(|&(_, share)| share * share.max(f32::MIN_POSITIVE).recip().ln()).sum();
+        let entropy: f32 = self.0.iter().map(|&(_, share)| -share * larger(share, f32::MIN_POSITIVE).ln()).sum();
         intent.clone_into(&mut understanding.intent);
         understanding.confidence = confidence;
-        understanding.entropy = (entropy / (SHORTLIST as f32 + 1.0).ln()).clamp(0.0, 1.0);
+        understanding.entropy = (entropy.abs() / (SHORTLIST as f32 + 1.0).ln()).clamp(0.0, 1.0);
         understanding.scores = self.scores();
     }
 

@@ -11,9 +11,12 @@ use signalbox_protocol::understand::{Language, OTHER, Understanding};
 use self::layer::Layer;
 use self::matrix::Matrix;
 use self::postings::Postings;
-use super::belief::{Belief, Candidate, shortlist};
+use super::belief::{Belief, Candidate, SHORTLIST, larger, shortlist};
 use super::table::{Key, Table};
 use super::text::View;
+
+/// An intent whose logit is this far behind cannot win, so it is given the last nearness instead of its own.
+const HOPELESS: f32 = 4.0;
 
 /// Word vectors distilled from the encoder, n-gram weights, and a linear layer that tract runs.
 #[derive(Debug)]
@@ -72,19 +75,23 @@ impl Model {
         let logits = pooled.as_ref().and_then(|(head, pooled)| head.run(pooled).ok());
         let mut logits = logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
         let known = self.postings.add(text, &mut logits);
-        let candidate = |intent: usize| {
-            let nearness = pooled.as_ref().map_or(0.0, |(_, pooled)| self.nearness(intent, pooled));
-            Some(Candidate { intent, measures: [*logits.get(intent)?, nearness, known] })
-        };
-        let candidates = shortlist(&logits).filter_map(candidate).collect();
+        let direction = pooled.map(|(_, pooled)| matrix::fixed_point(&pooled)).unwrap_or_default();
+        let mut candidates: Vec<Candidate> = Vec::with_capacity(SHORTLIST);
+        for (intent, &logit) in shortlist(&logits).filter_map(|intent| Some((intent, logits.get(intent)?))) {
+            let nearness = match candidates.first().zip(candidates.last()).map(|(a, b)| (a.measures, b.measures)) {
+                Some(([best, ..], [_, nearness, _])) if best - logit > HOPELESS => nearness,
+                _ => self.nearness(intent, &direction),
+            };
+            candidates.push(Candidate { intent, measures: [logit, nearness, known] });
+        }
         Evidence { logits, candidates }
     }
 
     /// The cosine between a text and the nearest of an intent's prototypes.
-    fn nearness(&self, intent: usize, pooled: &[f32]) -> f32 {
+    fn nearness(&self, intent: usize, direction: &[i16]) -> f32 {
         let count = self.prototypes.rows().checked_div(self.intents.len()).unwrap_or(0);
         let rows = (intent.saturating_mul(count)..).take(count);
-        rows.map(|row| self.prototypes.dot(row, pooled)).fold(0.0, f32::max)
+        rows.map(|row| self.prototypes.dot(row, direction)).fold(0.0, larger)
     }
 
     /// The direction of the sum of the text's word vectors.

@@ -1,14 +1,16 @@
 //! Rows of signed bytes.
 //!
 //! The arithmetic is spelt out in vectors, because the filter is optimised for size, which vectorises nothing.
-#![expect(clippy::arithmetic_side_effects, reason = "the operators on `wide`'s floats cannot overflow or panic")]
+#![expect(clippy::arithmetic_side_effects, reason = "`wide`'s operators wrap, and never panic")]
 
 use signalbox_protocol::understand::parts::{Blob, LoadError, Quantised};
-use wide::{f32x16, i8x16, i16x16, i32x16};
+use wide::{f32x16, i8x16, i16x16, i32x8, i32x16};
 
 /// A row's length is a multiple of this.
 pub const LANES: usize = 16;
 const WIDEST: usize = 4096;
+/// One, in fixed point.
+const ONE: f32 = 8192.0;
 const SCALE_BYTES: usize = size_of::<f32>();
 
 /// Quantises `values`, which are rows of `width`.
@@ -31,6 +33,11 @@ pub fn normalise(vector: &mut [f32]) {
         let scale = length.recip();
         vector.iter_mut().for_each(|value| *value *= scale);
     }
+}
+
+/// A unit vector in integers, which multiply with a row's bytes twice as fast.
+pub(super) fn fixed_point(vector: &[f32]) -> Vec<i16> {
+    vector.iter().map(|value| (value * ONE) as i16).collect()
 }
 
 #[derive(Debug)]
@@ -66,16 +73,21 @@ impl Matrix {
         }
     }
 
-    /// The dot product of a row and `vector`.
-    pub fn dot(&self, row: usize, vector: &[f32]) -> f32 {
+    /// The dot product of a row and a [`fixed_point`] vector.
+    pub fn dot(&self, row: usize, vector: &[i16]) -> f32 {
         let Some((scale, blocks)) = self.row(row) else { return 0.0 };
         let pairs = vector.as_chunks().0.iter().zip(blocks);
-        pairs.fold(f32x16::ZERO, |sum, (values, block)| sum + f32x16::from_array(*values) * widen(block)).reduce_add()
-            * scale
+        let sum = pairs.fold(i32x8::ZERO, |sum, (values, block)| sum + i16x16::from_array(*values).dot(shorts(block)));
+        sum.round_float().reduce_add() * scale / ONE
     }
 }
 
 #[inline(always)]
+fn shorts(bytes: &[u8; LANES]) -> i16x16 {
+    i16x16::from_i8x16(i8x16::from_array(wide::bytemuck::cast(*bytes)))
+}
+
+#[inline(always)]
 fn widen(bytes: &[u8; LANES]) -> f32x16 {
-    i32x16::from_i16x16(i16x16::from_i8x16(i8x16::from_array(wide::bytemuck::cast(*bytes)))).round_float()
+    i32x16::from_i16x16(shorts(bytes)).round_float()
 }

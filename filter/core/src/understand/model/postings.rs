@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use signalbox_protocol::understand::parts::Blob;
 
 use super::features;
+use crate::understand::belief::larger;
 use crate::understand::table::{Key, Table};
 use crate::understand::text::View;
 
@@ -63,7 +64,7 @@ impl Postings {
             }
             None => unknown += f32::from(UNSEEN) * f32::from(UNSEEN),
         });
-        let total = f32::max(known + unknown, 1.0);
+        let total = larger(known + unknown, 1.0);
         let unit = self.scale / total.sqrt();
         for (rarity, weights) in records {
             let value = rarity * unit;
