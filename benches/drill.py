@@ -1,6 +1,7 @@
 """Holding up: mixed traffic while the config and knowledge are swapped and the sidecar, Redis and upstream are killed.
 
-Exits with an error on any VM trap, hung request, corrupted body, wrong tenant or growth of memory.
+Exits with an error on any VM trap, hung request, corrupted body, wrong tenant or growth of memory. It then
+overloads the sidecar, and fills its disk.
 """
 
 import argparse
@@ -9,15 +10,18 @@ import gzip
 import itertools
 import json
 import random
+import shutil
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rig import CHAT_PATH, Rig, Server, free_port
+from rig import CHAT_PATH, SIGNALBOX, TOKEN, Rig, Server, free_port
 from workload import SMOL
 
 CONNECTIONS, HUNG_SECONDS = 32, 30
@@ -180,7 +184,7 @@ class Drill:
         else:
             self.faults["unexpected statuses"] += status not in OUTAGE_STATUSES
 
-    async def send(self, cases: Any) -> None:
+    async def send(self, cases: Iterator[Case]) -> None:
         """Sends cases on one connection after another until there are none left."""
         writer = None
         for case in cases:
@@ -226,6 +230,43 @@ class Drill:
         self.faults["overloads that were not shed"] += not self.outcomes["valid, status 503"]
 
 
+def full_disk(rig: Rig) -> int:
+    """Writes documents to a small tmpfs until it is full. Returns how many acknowledged ones a restart then lacks."""
+    disk, port, written = rig.folder / "disk", free_port(), list[str]()
+    disk.mkdir()
+    (rig.folder / "seed.md").write_text("A first document.")
+    config = rig.config(
+        "disk", {"upstreams": {"main": {"url": "builtin"}}, "knowledge": {"notes": {"sources": ["seed.md"]}}}
+    )
+
+    def call(sidecar: Server, path: str, body: object) -> Any:
+        url, headers = f"{sidecar.url}/v1/knowledge/notes/{path}", {"authorization": f"Bearer {TOKEN}"}
+        return json.load(
+            urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=60)
+        )
+
+    def missing(sidecar: Server) -> int:
+        return sum(
+            name not in [hit["doc_id"] for hit in call(sidecar, "search", {"query": name})["hits"]] for name in written
+        )
+
+    serve = ["env", f"SIGNALBOX_STATE_DIR={disk}", SIGNALBOX, "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
+    sidecar = rig.spawn(
+        port, "unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=400k none "$0" && exec "$@"', disk, *serve
+    )
+    try:
+        for name in (f"note{number}x" for number in range(1000)):
+            call(sidecar, "documents?wait=true", {"documents": [{"id": name, "text": f"This is {name}. " * 30}]})
+            written.append(name)
+        raise RuntimeError("the disk never filled")
+    except urllib.error.HTTPError as error:
+        print(f"Full disk after {len(written)} writes: {error.code} {error.read().decode()}")
+    lost = missing(sidecar)
+    shutil.copytree(f"/proc/{sidecar.process.pid}/root{disk}", disk, dirs_exist_ok=True)
+    sidecar.stop()
+    return lost + missing(rig.spawn(port, *serve))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
@@ -248,6 +289,7 @@ def main() -> None:
         valid = sum(count for outcome, count in drill.outcomes.items() if outcome.startswith("valid"))
         drill.faults["runs in which most requests failed"] += drill.outcomes["valid, status 200"] < valid / 2
         asyncio.run(drill.overload())
+        drill.faults["documents lost to a full disk"] += full_disk(rig)
         drill.faults["VM traps"] += rig.log.read_text(errors="replace").count("Uncaught RuntimeError")
         print(json.dumps(drill.faults, indent=2, sort_keys=True))
         sys.exit(1 if +drill.faults else 0)

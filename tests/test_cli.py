@@ -1,6 +1,5 @@
 """The commands, and the examples that they ship with."""
 
-import datetime
 import ipaddress
 import json
 import re
@@ -13,9 +12,8 @@ import openai
 import pytest
 import yaml
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from harness import ROOT, SMOL, Up, Upstream, chat, request, signalbox, wait_for, write_files
+from harness.tls import write_certificate
 from shop import long_chat, smol_tokens
 
 SMALLEST = "upstreams:\n  main:\n    url: http://127.0.0.1:9\n"
@@ -154,19 +152,7 @@ def test_up_stops_its_envoy_however_it_ends(tmp_path, how):
 
 
 def test_an_upstreams_certificate_is_verified(tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "model")])
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1)
-    )
-    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = (
-        builder.add_extension(names, False).sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    )
-    secret = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    write_files(tmp_path, {"ca.pem": certificate.decode(), "key.pem": secret.decode()})
+    write_certificate(tmp_path, x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
     with Upstream(tls=context) as model:

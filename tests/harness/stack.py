@@ -53,7 +53,9 @@ def signalbox(*arguments, env=None, **options):
     """Runs one command to its end."""
     environment = {**os.environ, "SIGNALBOX_TOKEN": TOKEN, **(env or {})}
     command = [BINARY, *map(str, arguments)]
-    return subprocess.run(command, check=False, env=environment, capture_output=True, text=True, timeout=START_SECONDS, **options)
+    return subprocess.run(
+        command, check=False, env=environment, capture_output=True, text=True, timeout=START_SECONDS, **options
+    )
 
 
 class Stack:

@@ -93,7 +93,11 @@ impl<'a> Conversation<'a> {
     /// What the speaker said, with parts joined by newlines.
     pub fn said(&self, message: &Message<'a>) -> Cow<'a, str> {
         let parts = self.texts(message).filter_map(Node::string);
-        parts.reduce(|said, part| Cow::Owned(said.into_owned() + "\n" + &part)).unwrap_or_default()
+        let join = |mut said: Cow<'a, str>, part: Cow<'a, str>| {
+            said.to_mut().extend(["\n", &part]);
+            said
+        };
+        parts.reduce(join).unwrap_or_default()
     }
 
     /// The position of the newest message from the user.

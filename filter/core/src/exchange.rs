@@ -115,6 +115,11 @@ impl Exchange {
         limits.is_some_and(|limits| limits.tokens_per_minute.is_some())
     }
 
+    /// The size of the body that is kept while the sidecar is asked.
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting_body.capacity()
+    }
+
     /// Refuses what can be refused before the body has come, or when `body_bytes` of it have.
     pub fn admit(&self, body_bytes: usize) -> Result<(), Refusal> {
         self.grants()?;

@@ -15,6 +15,12 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Head(pub Vec<(String, Vec<u8>)>);
 
 impl Head {
+    /// Roughly the memory that it takes.
+    pub fn size(&self) -> usize {
+        let entry = |(name, value): &(String, Vec<u8>)| [name.len(), value.len(), size_of::<(String, Vec<u8>)>()];
+        crate::tokens::sum(self.0.iter().flat_map(entry))
+    }
+
     /// Every value of the header `name`.
     pub fn all<'h>(&'h self, name: &str) -> impl Iterator<Item = &'h [u8]> {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())

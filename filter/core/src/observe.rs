@@ -6,7 +6,7 @@ use signalbox_protocol::report::Usage;
 use std::sync::LazyLock;
 
 /// Usage stands near the end of a body or an event, so only this much of either is kept.
-const TAIL_BYTES: usize = 64 << 10;
+const TAIL_BYTES: usize = 16 << 10;
 const BYTES_A_TOKEN: usize = 4;
 /// The keys under which the three APIs stream what the model writes.
 const TEXT_KEYS: [&[u8]; 8] = [
@@ -82,7 +82,7 @@ impl Observer {
         }
         self.tail.extend_from_slice(chunk);
         if self.tail.len() > 2 * TAIL_BYTES {
-            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+            self.tail = self.tail.split_off(self.tail.len().saturating_sub(TAIL_BYTES));
         }
     }
 

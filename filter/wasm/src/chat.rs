@@ -16,6 +16,7 @@ use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Report, Settlement};
 
+use crate::allowance::Allowance;
 use crate::holder::Address;
 use crate::host::{self, CallResponse};
 use crate::worker::Worker;
@@ -58,7 +59,9 @@ pub struct Chat {
     pub since: Cell<Duration>,
     worker: Rc<Worker>,
     head: Cell<Head>,
+    head_size: usize,
     body_size: Cell<usize>,
+    allowance: Allowance,
     holder: Cell<Option<Address>>,
     /// What the callout carried, in case it fails.
     settlement: Cell<Settlement>,
@@ -74,8 +77,10 @@ impl Chat {
             exchange: RefCell::new(None),
             since: Cell::new(host::now()),
             worker,
+            head_size: head.size(),
             head: Cell::new(head),
             body_size: Cell::new(0),
+            allowance: Allowance::default(),
             holder: Cell::new(None),
             settlement: Cell::default(),
             decided: Cell::new(None),
@@ -97,11 +102,16 @@ impl Chat {
         self.exchange.borrow_mut().as_mut().map(action)
     }
 
+    /// Accounts for the headers, and for `body_bytes` that are kept in the VM beyond this callback.
+    pub fn keep(&self, body_bytes: usize) -> Result<(), Refusal> {
+        self.allowance.resize(self.head_size.saturating_add(body_bytes))
+    }
+
     /// Notes that `body_size` bytes have come in all. False when that got the request refused.
     pub fn admit(&self, body_size: usize) -> bool {
         self.body_size.set(body_size);
         let refusal = self.with_exchange(|exchange| exchange.admit(body_size)).and_then(Result::err);
-        refusal.map(|refusal| self.refuse(&refusal)).is_none()
+        refusal.or_else(|| self.keep(0).err()).map(|refusal| self.refuse(&refusal)).is_none()
     }
 
     pub fn on_complete(self: &Rc<Self>) -> Next {
@@ -154,7 +164,10 @@ impl Chat {
             exchange.record.micros.filter = host::micros_since(self.since.get());
             step
         }));
-        self.deliver()
+        match self.keep(self.with_exchange(|exchange| exchange.waiting_bytes()).unwrap_or(0)) {
+            Ok(()) => self.deliver(),
+            Err(refusal) => self.refuse(&refusal),
+        }
     }
 
     fn follow_failure_policy(&self) -> Next {
@@ -228,6 +241,7 @@ impl Chat {
             }
         }
         self.phase.set(Phase::Forwarded);
+        let _ = self.keep(0);
         edits.push(HeaderEdit::set("content-length", body.map_or(self.body_size.get(), |body| body.len()).to_string()));
         match self.holder.get() {
             Some(holder) => holder.release(&edits),

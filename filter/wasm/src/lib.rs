@@ -18,6 +18,7 @@
     clippy::arithmetic_side_effects
 )]
 
+mod allowance;
 mod chat;
 mod holder;
 mod host;

@@ -24,8 +24,8 @@ pub struct Stream {
     worker: Rc<Worker>,
     /// Absent for all other traffic.
     chat: Option<Rc<Chat>>,
-    /// In shadow mode, a copy of the body that went by.
-    shadowed: Option<Vec<u8>>,
+    /// In shadow mode, a copy of the body that went by, or why it was not kept.
+    shadowed: Option<Result<Vec<u8>, Refusal>>,
     reply: ReplyState,
 }
 
@@ -76,7 +76,7 @@ impl HttpContext for Stream {
         bundle.into_iter().for_each(|bundle| chat.open(bundle));
         if mode == Mode::Shadow {
             chat.phase.set(Phase::Forwarded);
-            self.shadowed = Some(Vec::new());
+            self.shadowed = Some(chat.keep(0).map(|()| Vec::new()));
             return Action::Continue;
         }
         if !chat.admit(0) {
@@ -96,10 +96,15 @@ impl HttpContext for Stream {
     }
 
     fn on_http_request_body(&mut self, size: usize, end_of_stream: bool) -> Action {
-        if let Some((chat, copy)) = self.chat.as_ref().zip(self.shadowed.as_mut())
-            && chat.with_exchange(|exchange| copy.len() <= exchange.bundle().policy.limits.max_body_bytes) == Some(true)
+        if let Some((chat, shadowed)) = self.chat.as_ref().zip(self.shadowed.as_mut())
+            && let Ok(copy) = shadowed
         {
-            copy.append(&mut host::read(BufferType::HttpRequestBody, size));
+            let total = copy.len().saturating_add(size);
+            match chat.with_exchange(|exchange| exchange.admit(total)).unwrap_or(Ok(())).and_then(|()| chat.keep(total))
+            {
+                Ok(()) => copy.append(&mut host::read(BufferType::HttpRequestBody, size)),
+                Err(refusal) => *shadowed = Err(refusal),
+            }
         }
         let Some(chat) = self.reading() else { return self.pass() };
         if !self.worker.can_hold_headers.replace(true) {
@@ -177,9 +182,12 @@ impl Context for Stream {
         let Some(chat) = self.chat.take() else { return true };
         let Some(mut exchange) = chat.exchange.take() else { return true };
         exchange.record.micros.total = host::micros_since(chat.since.get());
-        if let Some(body) = self.shadowed.take() {
+        if let Some(shadowed) = self.shadowed.take() {
             // Only now, so that the request was not delayed.
-            exchange.begin(&self.worker.proxy, body);
+            match shadowed {
+                Ok(body) => drop(exchange.begin(&self.worker.proxy, body)),
+                Err(refusal) => drop(exchange.refuse(&refusal)),
+            }
             exchange.record.shadow = true;
         }
         let observer = match std::mem::replace(&mut self.reply, ReplyState::Ignored) {

@@ -17,7 +17,7 @@ use crate::config::{Config, NameSource};
 /// Where Envoy's JWT filter leaves the verified claims in its metadata. Istio uses the same key.
 pub const JWT_PAYLOAD_KEY: &str = "payload";
 /// A wasm VM has 1 GiB, and holds a body several times over while it patches it.
-const MAX_BODY_BYTES: usize = 128 << 20;
+const MAX_BODY_BYTES: usize = 64 << 20;
 /// The scanner recurses, on a stack of 1 MiB.
 const MAX_JSON_DEPTH: usize = 512;
 

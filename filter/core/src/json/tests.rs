@@ -8,7 +8,9 @@ fn parse(text: &str) -> Result<Document<'_>, JsonError> {
 
 fn to_value(node: Node<'_>) -> Value {
     match node.kind() {
-        Kind::Object => node.members().map(|(key, value)| (key.string().unwrap().into_owned(), to_value(value))).collect(),
+        Kind::Object => {
+            node.members().map(|(key, value)| (key.string().unwrap().into_owned(), to_value(value))).collect()
+        }
         Kind::Array => node.children().map(to_value).collect(),
         Kind::String => node.string().unwrap().into(),
         _ => serde_json::from_str(node.raw()).unwrap(),
@@ -27,7 +29,8 @@ fn mutated_documents_are_accepted_and_read_exactly_as_serde_json_does() {
             bytes.splice(position..position + random.usize(..2), random.bool().then_some(byte));
         }
         // Only skipping lets serde_json accept lone surrogates and huge numbers, as the scanner must.
-        let is_json = str::from_utf8(&bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
+        let is_json =
+            str::from_utf8(&bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
         let ours = Document::parse(&bytes, 16);
         assert_eq!(ours.is_ok(), is_json, "{}", String::from_utf8_lossy(&bytes));
         if let (Ok(ours), Ok(theirs)) = (ours, serde_json::from_slice::<Value>(&bytes)) {

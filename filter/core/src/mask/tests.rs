@@ -35,7 +35,8 @@ fn personal_data_is_found_as_people_write_it_and_can_be_restored() {
 
 #[test]
 fn other_numbers_are_left_alone() {
-    let text = "order 20270001 at 1767225600000 on 2027-01-02, v2.3.1, 10.0.0.1, 4111111111111112, 110105194912310021, @kim";
+    let text =
+        "order 20270001 at 1767225600000 on 2027-01-02, v2.3.1, 10.0.0.1, 4111111111111112, 110105194912310021, @kim";
     assert_eq!(masker("a").text(text), None);
 }
 
@@ -49,7 +50,9 @@ fn a_placeholder_is_stable_within_a_tenant_only() {
 #[test]
 fn signed_thinking_is_never_edited() {
     let thinking = r#"{"type":"thinking","thinking":"a@b.cn","signature":"s"}"#;
-    let body = format!(r#"{{"messages":[{{"role":"assistant","content":[{thinking},{{"type":"text","text":"a\u0040b.cn"}}]}}]}}"#);
+    let body = format!(
+        r#"{{"messages":[{{"role":"assistant","content":[{thinking},{{"type":"text","text":"a\u0040b.cn"}}]}}]}}"#
+    );
     let document = Document::parse(body.as_bytes(), 8).unwrap();
     let masked = masker("a").request(&Conversation::read(&document, Api::Messages).unwrap()).unwrap();
     assert_eq!(without_digests(&masked), body.replace("a\\u0040b.cn", "[EMAIL]"));

@@ -23,7 +23,10 @@ fn each_api_reports_usage_in_its_own_way() {
     let messages = "data: {\"message\":{\"usage\":{\"input_tokens\":5,\"cache_read_input_tokens\":20,\"output_tokens\":1}}}\n\n\
                     data: {\"delta\":{\"type\":\"text_delta\",\"text\":\"hi\"}}\n\ndata: {\"usage\":{\"output_tokens\":8}}\n\n";
     assert_eq!(usage(STREAM, messages), (25, 8, false));
-    assert_eq!(usage(b"application/json", "{\n \"usage\" : {\n\"input_tokens\": 2,\n \"output_tokens\": 0}}"), (2, 0, false));
+    assert_eq!(
+        usage(b"application/json", "{\n \"usage\" : {\n\"input_tokens\": 2,\n \"output_tokens\": 0}}"),
+        (2, 0, false)
+    );
 }
 
 #[test]
@@ -44,7 +47,10 @@ fn what_the_model_writes_is_not_taken_for_usage() {
 #[test]
 fn a_stream_that_is_cut_short_is_charged_for_what_it_carried() {
     let start = "data: {\"message\":{\"usage\":{\"input_tokens\":5,\"output_tokens\":1}}}\n\n";
-    assert_eq!(usage(STREAM, &(start.to_owned() + &"data: {\"delta\":{\"text\":\"12345678\"}}\n\n".repeat(10))), (5, 20, true));
+    assert_eq!(
+        usage(STREAM, &(start.to_owned() + &"data: {\"delta\":{\"text\":\"12345678\"}}\n\n".repeat(10))),
+        (5, 20, true)
+    );
 }
 
 #[test]

@@ -23,19 +23,29 @@ fn tool_step(random: &mut Rng, api: Api) -> Vec<Value> {
     let outputs: Vec<(&String, String)> = ids.iter().map(|id| (id, text(random, 300))).collect();
     match api {
         Api::Chat => {
-            let calls: Vec<_> = ids.iter().map(|id| json!({"id": id, "function": {"name": "f", "arguments": "{}"}})).collect();
-            let results = outputs.iter().map(|(id, output)| json!({"role": "tool", "tool_call_id": id, "content": output}));
+            let calls: Vec<_> =
+                ids.iter().map(|id| json!({"id": id, "function": {"name": "f", "arguments": "{}"}})).collect();
+            let results =
+                outputs.iter().map(|(id, output)| json!({"role": "tool", "tool_call_id": id, "content": output}));
             [json!({"role": "assistant", "content": null, "tool_calls": calls})].into_iter().chain(results).collect()
         }
         Api::Responses => {
-            let calls = ids.iter().map(|id| json!({"type": "function_call", "call_id": id, "name": "f", "arguments": "{}"}));
-            let results = outputs.iter().map(|(id, output)| json!({"type": "function_call_output", "call_id": id, "output": output}));
-            [json!({"type": "reasoning", "id": format!("rs_{}", ids[0]), "summary": []})].into_iter().chain(calls).chain(results).collect()
+            let calls =
+                ids.iter().map(|id| json!({"type": "function_call", "call_id": id, "name": "f", "arguments": "{}"}));
+            let results = outputs
+                .iter()
+                .map(|(id, output)| json!({"type": "function_call_output", "call_id": id, "output": output}));
+            [json!({"type": "reasoning", "id": format!("rs_{}", ids[0]), "summary": []})]
+                .into_iter()
+                .chain(calls)
+                .chain(results)
+                .collect()
         }
         Api::Messages => {
             let thinking = json!({"type": "thinking", "thinking": text(random, 200), "signature": "signed"});
             let calls = ids.iter().map(|id| json!({"type": "tool_use", "id": id, "name": "f", "input": {}}));
-            let results = outputs.iter().map(|(id, output)| json!({"type": "tool_result", "tool_use_id": id, "content": output}));
+            let results =
+                outputs.iter().map(|(id, output)| json!({"type": "tool_result", "tool_use_id": id, "content": output}));
             vec![
                 json!({"role": "assistant", "content": std::iter::once(thinking).chain(calls).collect::<Vec<_>>()}),
                 json!({"role": "user", "content": results.collect::<Vec<_>>()}),
@@ -46,7 +56,8 @@ fn tool_step(random: &mut Rng, api: Api) -> Vec<Value> {
 
 /// A valid request. Every message has its own `n`, which no API knows.
 pub fn request(random: &mut Rng, api: Api) -> Value {
-    let mut body = json!({"model": "m", "seed": 12345678901234567890_u64, "tools": [], "max_tokens": random.usize(1..100)});
+    let mut body =
+        json!({"model": "m", "seed": 12345678901234567890_u64, "tools": [], "max_tokens": random.usize(1..100)});
     let mut messages = Vec::new();
     match (api, random.usize(..3)) {
         (_, 0) => {}
@@ -90,12 +101,19 @@ pub fn assert_valid(api: Api, messages: &[Value]) {
     for (position, message) in spoken.iter().enumerate() {
         assert!(open.is_empty() || message["asks"] != true, "a call has no result");
         if message["type"] == "function_call" && open.is_empty() {
-            assert_eq!(spoken[position - 1]["id"], format!("rs_{}", message["call_id"].as_str().unwrap()), "a call lost its reasoning");
+            assert_eq!(
+                spoken[position - 1]["id"],
+                format!("rs_{}", message["call_id"].as_str().unwrap()),
+                "a call lost its reasoning"
+            );
         }
         let parts = ["content", "tool_calls"].into_iter().filter_map(|key| message[key].as_array()).flatten();
         for item in parts.chain([*message]) {
             let result = item["tool_call_id"].as_str().or(item["tool_use_id"].as_str());
-            match (result.or(item["call_id"].as_str().filter(|_| item["output"].is_string())), item["call_id"].as_str().or(item["id"].as_str())) {
+            match (
+                result.or(item["call_id"].as_str().filter(|_| item["output"].is_string())),
+                item["call_id"].as_str().or(item["id"].as_str()),
+            ) {
                 (Some(answered), _) => assert!(open.remove(answered), "a result has no call"),
                 (None, Some(call)) if call.starts_with("call_") => drop(open.insert(call)),
                 _ => {}

@@ -34,13 +34,19 @@ fn smollm2_counts_equal_those_of_apply_chat_template() {
     let counter = counter(SMOLLM2, Path::new("."));
     assert!(rows().len() >= 500);
     for row in rows() {
-        assert_eq!(count(&counter, &row), Count { tokens: row["smollm2"].as_u64().unwrap() as usize, exact: true }, "{row}");
+        assert_eq!(
+            count(&counter, &row),
+            Count { tokens: row["smollm2"].as_u64().unwrap() as usize, exact: true },
+            "{row}"
+        );
     }
 }
 
 #[test]
 fn openai_counts_equal_those_of_tiktoken() {
-    for (name, reference) in [("o200k_base", tiktoken_rs::o200k_base_singleton()), ("cl100k_base", tiktoken_rs::cl100k_base_singleton())] {
+    for (name, reference) in
+        [("o200k_base", tiktoken_rs::o200k_base_singleton()), ("cl100k_base", tiktoken_rs::cl100k_base_singleton())]
+    {
         let (counter, rows) = (counter(name, Path::new(".")), rows());
         for row in &rows {
             let text_tokens = row[name].as_u64().unwrap() as usize;
@@ -50,6 +56,22 @@ fn openai_counts_equal_those_of_tiktoken() {
         let long: String = rows.iter().flat_map(contents).collect();
         assert!(long.len() > 100_000);
         assert_eq!(counter.text(&long), reference.count_ordinary(&long), "{name}");
+    }
+}
+
+#[test]
+fn any_text_is_counted_as_tiktoken_would() {
+    let (counter, mut random) = (counter("o200k_base", Path::new(".")), fastrand::Rng::with_seed(1));
+    for _ in 0..3_000 {
+        let blocks =
+            ['\0'..='\u{7f}', ' '..='/', '\u{80}'..='\u{52f}', '\u{2000}'..='\u{206f}', '一'..='龥', '😀'..='🙏'];
+        let text: String = (0..random.usize(..80))
+            .map(|_| {
+                let block = random.choice(&blocks).unwrap();
+                random.char(block.clone())
+            })
+            .collect();
+        assert_eq!(counter.text(&text), tiktoken_rs::o200k_base_singleton().count_ordinary(&text), "{text:?}");
     }
 }
 
@@ -71,7 +93,8 @@ fn a_strict_template_that_trims_is_understood() {
     let template = counter.template();
     assert!(template.exact && template.trims && template.one_system_message);
     let body = json!({"messages": [{"role": "system", "content": " Hi "}, {"role": "user", "content": "a.."}]});
-    let rendered = "<|im_start|>system<|im_end|>: Hi.<|endoftext|><|im_start|>user<|im_end|>: a...<|endoftext|><|im_start|>";
+    let rendered =
+        "<|im_start|>system<|im_end|>: Hi.<|endoftext|><|im_start|>user<|im_end|>: a...<|endoftext|><|im_start|>";
     assert_eq!(count(&counter, &body).tokens, counter.text(rendered));
 }
 
