@@ -18,13 +18,18 @@ pub(crate) enum Results {
 
 /// Whether `node` is a string of encoded bytes, which no model reads as text.
 pub(crate) fn is_opaque(node: Node<'_>) -> bool {
-    let is_base64 = |data: &str| data.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_\\".contains(&byte));
-    node.escaped().is_some_and(|written| {
-        match written.strip_prefix("data:").and_then(|url| url.split_once(";base64,")) {
-            Some((media_type, data)) => !media_type.contains(' ') && is_base64(data),
-            None => written.len() >= MIN_OPAQUE_BYTES && is_base64(written),
-        }
-    })
+    // Some encoders escape a slash. Any other escape means text, such as Chinese written as `\u4f60`.
+    let is_base64 = |data: &str| {
+        data.split("\\/").flat_map(str::bytes).all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_".contains(&byte))
+    };
+    // A list of numbers can be written in base64's alphabet too.
+    let is_mostly_letters =
+        |start: &[u8]| start.iter().filter(|byte| byte.is_ascii_alphabetic()).count() > start.len() / 2;
+    let Some(written) = node.escaped() else { return false };
+    match written.strip_prefix("data:").and_then(|url| url.split_once(";base64,")) {
+        Some((media_type, data)) => !media_type.contains([' ', '@']) && is_base64(data),
+        None => written.as_bytes().get(..MIN_OPAQUE_BYTES).is_some_and(is_mostly_letters) && is_base64(written),
+    }
 }
 
 /// The start of a long tool result, and a note that tells the model of the cut.

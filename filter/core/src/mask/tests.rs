@@ -57,3 +57,16 @@ fn signed_thinking_is_never_edited() {
     let masked = masker("a").request(&Conversation::read(&document, Api::Messages).unwrap()).unwrap();
     assert_eq!(without_digests(&masked), body.replace("a\\u0040b.cn", "[EMAIL]"));
 }
+
+#[test]
+fn text_without_spaces_is_not_taken_for_base64() {
+    let masked = |content: &str| {
+        let body = format!(r#"{{"messages":[{{"role":"user","content":"{content}"}}]}}"#);
+        let document = Document::parse(body.as_bytes(), 8).unwrap();
+        masker("a").request(&Conversation::read(&document, Api::Chat).unwrap())
+    };
+    for text in ["\\u4f60\\ufa0e".repeat(50) + "13800138000", "13800138000\\n".repeat(30), "13800138000/".repeat(30)] {
+        assert!(!masked(&text).unwrap().contains("13800138000"), "{text}");
+    }
+    assert_eq!(masked(&("QUJD\\/".repeat(60) + "13800138000+AA==")), None);
+}
