@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from knowledge_rig import DIMENSIONS, FIXED_POINT, Json, Project, Sidecar, Vecto
 from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-SECONDS = 4
+SECONDS, ROUNDS = 4, 7
 
 Search = Callable[[str], object]
 
@@ -72,35 +73,32 @@ def faiss_with_bm25s(embed: Embedder, texts: list[str], vectors: Vectors) -> Sea
 
 
 def per_second(search: Callable[[Any], object], queries: list[Any]) -> float:
-    """The faster of two passes."""
-
-    def one_pass() -> float:
-        start = time.perf_counter()
-        for query in queries:
-            search(query)
-        return len(queries) / (time.perf_counter() - start)
-
-    return max(one_pass(), one_pass())
+    start = time.perf_counter()
+    for query in queries:
+        search(query)
+    return len(queries) / (time.perf_counter() - start)
 
 
 def compare(project: Project, texts: list[str], vectors: Vectors, queries: list[str]) -> None:
     embed = Embedder()
-    with project.serve("0") as sidecar:
-        bodies = [{"query": query, "k": 10} for query in queries]
-        ours = sidecar.throughput(bodies, SECONDS, 2, "1").per_second
-        show("Signalbox over HTTP", ours, "/s")
-        show("  one request at a time", sidecar.throughput(bodies, SECONDS, 1, "1").per_second, "/s")
     os.sched_setaffinity(0, {0})
     faiss.omp_set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
+    bodies = [{"query": query, "k": 10} for query in queries]
+    with project.serve("0") as sidecar, tempfile.TemporaryDirectory() as folder:
         peers: dict[str, Search] = {
             "LanceDB hybrid": lance(embed, texts, vectors, folder),
             "faiss-cpu + bm25s": faiss_with_bm25s(embed, texts, vectors),
             "embedding alone": embed,
         }
-        for name, search in peers.items():
-            theirs = per_second(search, queries)
-            show(f"{name}, in process", theirs, f"/s (Signalbox {ours / theirs:.2f}x)")
+        # They take turns, so that a slow spell of the machine falls on all of them.
+        rounds = [
+            [sidecar.throughput(bodies, 1, 2, "1").per_second, *(per_second(peer, queries) for peer in peers.values())]
+            for _ in range(ROUNDS)
+        ]
+    ours, *others = np.median(rounds, axis=0)
+    show("Signalbox over HTTP", ours, "/s")
+    for name, theirs in zip(peers, others, strict=True):
+        show(f"{name}, in process", theirs, f"/s (Signalbox {ours / theirs:.2f}x)")
 
     chunks = np.fromfile(project.version_folder() / "vectors.i16", np.int16).reshape(-1, DIMENSIONS) / np.float32(
         FIXED_POINT
@@ -111,7 +109,7 @@ def compare(project: Project, texts: list[str], vectors: Vectors, queries: list[
         index = faiss.index_factory(DIMENSIONS, factory, faiss.METRIC_INNER_PRODUCT)
         index.train(chunks)
         index.add(chunks)
-        rate = per_second(lambda vector, index=index: index.search(vector[None], 40), list(query_vectors))  # type: ignore[misc]
+        rate = max(per_second(partial(index.search, k=40), list(query_vectors[:, None])) for _ in range(3))
         show(f"the faiss-cpu wheel's {factory}", 1e6 / rate, "µs")
     os.sched_setaffinity(0, {0, 1})
 
