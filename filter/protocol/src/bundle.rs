@@ -51,3 +51,27 @@ pub enum PartKind {
     /// A [`crate::tokens::Vocabulary`].
     Tokenizer,
 }
+
+/// A manifest as one replica serves it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Since when the replica has served it, in milliseconds from 1970. Among replicas that disagree, the latest wins.
+    #[serde(default)]
+    pub since: u64,
+    /// What is offered.
+    #[serde(flatten)]
+    pub manifest: Manifest,
+}
+
+/// In the filter's module, this stands before the address and the length of a [`Seed`], each in four bytes.
+pub const SEED_MARKER: [u8; 16] = *b"signalbox:seed:1";
+
+/// A whole bundle inside the filter's module, in postcard's encoding.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Seed<'a> {
+    /// The [`Manifest`], as JSON.
+    pub manifest: &'a [u8],
+    /// Its chunks, by digest.
+    #[serde(borrow)]
+    pub chunks: std::collections::BTreeMap<&'a str, &'a [u8]>,
+}

@@ -24,6 +24,7 @@ mod holder;
 mod host;
 mod link;
 mod root;
+mod seed;
 mod stream;
 mod worker;
 

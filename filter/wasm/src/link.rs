@@ -3,22 +3,31 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
-use signalbox_core::bundle::{Loader, Need};
+use signalbox_core::bundle::{Bundle, Loader, Need};
 use signalbox_core::outbox::Outbox;
 use signalbox_protocol::bundle::{CHUNK_PATH, MANIFEST_PATH};
 use signalbox_protocol::report::{self, Report};
 use signalbox_protocol::{VERSION, headers};
 
 use crate::host::{self, CallResponse, Counter};
+use crate::seed;
 
 const POLL_MS: u64 = 700;
 const POLL_JITTER_MS: u64 = 300;
 /// Loading a part can block the worker, so a bundle that failed is not tried again at once.
 const AFTER_BAD_BUNDLE: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A seed can be old, so the sidecar gets this long to answer first. Requests wait longer than that for a bundle.
+const BEFORE_SEED: Duration = Duration::from_millis(700);
+/// Has Envoy try another replica when one did nothing: it was not reached, or it lacks the bundle and answered 409.
+const RETRIES: [(&str, &str); 2] = [
+    ("x-envoy-retry-on", "connect-failure,refused-stream,reset-before-request,retriable-4xx"),
+    ("x-envoy-max-retries", "8"),
+];
 
 thread_local! {
     /// A listener update makes a new root context in the same VM, which then need not load the bundle again.
@@ -39,6 +48,9 @@ pub struct Link {
     proxy: String,
     worker: String,
     next_poll: Duration,
+    /// Until it has been tried.
+    seed: Option<&'static [u8]>,
+    first_tick: Option<Duration>,
     fetch: Option<Pending>,
     report: Option<(Pending, Report)>,
     /// What went wrong last, until something goes right. Each fault is logged once.
@@ -66,6 +78,8 @@ impl Link {
             proxy: node.into_iter().filter(u8::is_ascii_graphic).map(char::from).collect(),
             worker: format!("{:016x}", host::random()),
             next_poll: Duration::ZERO,
+            seed: seed::embedded(),
+            first_tick: None,
             fetch: None,
             report: None,
             fault: None,
@@ -84,7 +98,8 @@ impl Link {
             ("authorization", &self.authorization),
             (headers::PROTOCOL, &version),
         ];
-        hostcalls::dispatch_http_call(&self.cluster, [&own, extra].concat(), body, Vec::new(), timeout).ok()
+        hostcalls::dispatch_http_call(&self.cluster, [&own[..], &RETRIES, extra].concat(), body, Vec::new(), timeout)
+            .ok()
     }
 
     pub fn poll_soon(&mut self) {
@@ -92,6 +107,7 @@ impl Link {
     }
 
     pub fn tick(&mut self, now: Duration) {
+        self.fall_back_on_seed(now);
         if self.fetch.as_ref().is_none_or(|fetch| now > fetch.deadline) && now >= self.next_poll {
             self.fetch(now);
         }
@@ -121,6 +137,16 @@ impl Link {
         }
     }
 
+    fn fall_back_on_seed(&mut self, now: Duration) {
+        let has_waited = now.saturating_sub(*self.first_tick.get_or_insert(now)) >= BEFORE_SEED;
+        let is_needed = has_waited && self.loader.current().is_none() && self.loader.need() == Need::Manifest;
+        match self.seed.take_if(|_| is_needed).map(|seed| self.loader.sow(seed)) {
+            Some(Ok(())) => log::warn!("the sidecar has given no bundle, so the module's seed serves until it does"),
+            Some(Err(error)) => log::error!("the module's seed was refused: {error}"),
+            None => {}
+        }
+    }
+
     fn start(&self, path: &str, extra: &[(&str, &str)], body: Option<&[u8]>, now: Duration) -> Option<Pending> {
         let token = self.call(path, extra, body, TIMEOUT)?;
         Some(Pending { token, deadline: now.saturating_add(TIMEOUT).saturating_add(TIMEOUT) })
@@ -143,11 +169,17 @@ impl Link {
     }
 
     fn on_fetched(&mut self, response: &CallResponse, now: Duration) {
+        let running = self.loader.current().cloned();
         match response.status {
-            304 => self.fault = None,
+            304 => {
+                self.loader.confirm();
+                self.fault = None;
+            }
             200 => match self.loader.receive(&response.body) {
                 // Requests are waiting for the first bundle. A later one comes a part a tick, so that none is held up.
                 Ok(()) if self.loader.current().is_none() => self.fetch(now),
+                // A replica that is behind.
+                Ok(()) if self.loader.need() == Need::Manifest && self.runs(running.as_ref()) => self.fault = None,
                 Ok(()) => self.poll_soon(),
                 Err(error) => {
                     self.bundle_failures.increment();
@@ -161,6 +193,10 @@ impl Link {
                 self.complain(format!("polling the sidecar gave status {status}"));
             }
         }
+    }
+
+    fn runs(&self, bundle: Option<&Arc<Bundle>>) -> bool {
+        self.loader.current().map(Arc::as_ptr) == bundle.map(Arc::as_ptr)
     }
 
     fn complain(&mut self, fault: String) {

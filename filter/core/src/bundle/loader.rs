@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use signalbox_protocol::VERSION;
-use signalbox_protocol::bundle::{MAX_CHUNK_BYTES, MAX_CHUNKS_A_PART, Manifest, Part, digest};
+use signalbox_protocol::bundle::{MAX_CHUNK_BYTES, MAX_CHUNKS_A_PART, Manifest, Offer, Part, Seed, digest};
 
 use super::{Bundle, BundleError, Loaded};
 use crate::tokens::Counter;
+
+/// How many polls in a row must find an older bundle before it is taken: the replicas with the newer one are gone.
+const POLLS_BEFORE_GOING_BACK: u32 = 60;
 
 /// What the loader must be given next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +28,11 @@ pub struct Loader {
     /// The parts of the current bundle and of the one on its way, which need not be fetched again.
     parts: Vec<(Part, Loaded)>,
     arriving: Option<Arriving>,
+    /// The [`Offer::since`] of the current bundle, and of the one on its way.
+    since: u64,
+    arriving_since: u64,
+    /// Older offers since a replica last served the current bundle.
+    older_offers: u32,
 }
 
 struct Arriving {
@@ -52,9 +60,26 @@ impl Loader {
         self.arriving = None;
     }
 
+    /// Notes that a replica still serves the current bundle.
+    pub fn confirm(&mut self) {
+        self.older_offers = 0;
+    }
+
+    /// Loads a whole [`Seed`], which any offer then replaces.
+    pub fn sow(&mut self, seed: &[u8]) -> Result<(), BundleError> {
+        let Seed { manifest, chunks } =
+            postcard::from_bytes(seed).map_err(|error| BundleError::Manifest(error.to_string()))?;
+        self.abandon();
+        self.receive(manifest)?;
+        while let Need::Chunk(digest) = self.need() {
+            self.receive(chunks.get(digest).copied().unwrap_or_default())?;
+        }
+        Ok(())
+    }
+
     /// Takes what [`Self::need`] asked for. One call loads one part at most.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<(), BundleError> {
-        let Some(mut arriving) = self.arriving.take() else { return self.advance(read_manifest(bytes)?) };
+        let Some(mut arriving) = self.arriving.take() else { return self.consider(read_offer(bytes)?) };
         if bytes.len() > MAX_CHUNK_BYTES || arriving.part.chunks.get(arriving.chunks) != Some(&digest(bytes)) {
             return Err(BundleError::Digest);
         }
@@ -71,6 +96,16 @@ impl Loader {
         self.advance(manifest)
     }
 
+    /// During a rollout, polls reach old and new replicas in turn. Following each would swap bundles every second.
+    fn consider(&mut self, Offer { since, manifest }: Offer) -> Result<(), BundleError> {
+        if since < self.since && self.older_offers < POLLS_BEFORE_GOING_BACK {
+            self.older_offers = self.older_offers.saturating_add(1);
+            return Ok(());
+        }
+        self.arriving_since = since;
+        self.advance(manifest)
+    }
+
     fn advance(&mut self, manifest: Manifest) -> Result<(), BundleError> {
         // The current bundle holds on to its own parts.
         self.parts.retain(|(part, _)| manifest.parts.contains(part));
@@ -84,11 +119,12 @@ impl Loader {
         let estimator =
             self.current.as_ref().map_or_else(|| Arc::new(Counter::estimator()), |old| old.estimator.clone());
         self.current = Some(Arc::new(Bundle::assemble(manifest.id, parts, estimator)?));
+        (self.since, self.older_offers) = (self.arriving_since, 0);
         Ok(())
     }
 }
 
-fn read_manifest(json: &[u8]) -> Result<Manifest, BundleError> {
+fn read_offer(json: &[u8]) -> Result<Offer, BundleError> {
     /// All that another version's manifest is sure to have.
     #[derive(Deserialize)]
     struct Versioned {
@@ -99,7 +135,7 @@ fn read_manifest(json: &[u8]) -> Result<Manifest, BundleError> {
         VERSION => {}
         other => return Err(BundleError::Version(other)),
     }
-    let manifest: Manifest = serde_json::from_slice(json).map_err(malformed)?;
+    let Offer { since, manifest } = serde_json::from_slice(json).map_err(malformed)?;
     // These go into paths and headers, where Envoy would trap on a control character.
     let is_digest = |name: &String| (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_sound =
@@ -107,5 +143,5 @@ fn read_manifest(json: &[u8]) -> Result<Manifest, BundleError> {
     if !is_digest(&manifest.id) || !manifest.parts.iter().all(is_sound) {
         return Err(BundleError::Manifest("an id or a list of chunks is out of bounds".into()));
     }
-    Ok(manifest)
+    Ok(Offer { since, manifest })
 }
