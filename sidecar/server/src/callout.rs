@@ -144,6 +144,7 @@ impl<'s> Search<'s> {
     }
 
     /// The passages, all from one version of the route's knowledge base.
+    #[tracing::instrument(name = "retrieval", level = "debug", skip_all)]
     pub async fn run(&self, sidecar: &Sidecar, generation: &Generation) -> Result<Grounding, Refusal> {
         let route = &generation.project.config.routes[self.route];
         let name = route.knowledge.as_deref().unwrap_or_default();

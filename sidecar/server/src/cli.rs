@@ -1,10 +1,12 @@
 //! The command line. Each subcommand has a file of its own.
 
 mod check;
+mod doctor;
 mod eval;
 mod explain;
 mod init;
 mod kb;
+mod package;
 mod render;
 mod serve;
 mod tool;
@@ -43,6 +45,10 @@ pub enum Command {
     /// Print manifests.
     #[command(subcommand)]
     Render(render::Render),
+    /// Write the filter as an OCI image.
+    Package(package::Package),
+    /// Probe a deployment, and name what is wrong with it.
+    Doctor(doctor::Doctor),
     /// Print the config's JSON Schema.
     Schema,
 }
@@ -59,6 +65,8 @@ impl Command {
             Self::Kb(command) => tokio::task::block_in_place(|| command.run())?,
             Self::Tool(command) => return command.run().await,
             Self::Render(command) => command.run()?,
+            Self::Package(command) => command.run()?,
+            Self::Doctor(command) => return command.run().await,
             Self::Schema => {
                 print(&format!("{:#}", schemars::schema_for!(signalbox_compiler::config::Config).as_value()))?
             }

@@ -2,11 +2,15 @@
 
 mod agents;
 mod auth;
+mod console;
 mod error;
 mod filter;
 mod knowledge;
 mod mcp;
+mod observe;
+mod operate;
 mod responder;
+mod roles;
 mod tool_loop;
 mod tools;
 
@@ -15,30 +19,37 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 
 pub use self::auth::Principal;
 pub use self::error::{ApiError, Json};
+pub use self::operate::Operations;
+pub use self::roles::{ADMIN_VARIABLE, Tokens};
 use crate::sidecar::Sidecar;
 
 /// What every handler can extract.
 pub type Shared = State<Arc<Sidecar>>;
 
-pub fn router(sidecar: Arc<Sidecar>) -> Router {
+pub fn router(sidecar: Arc<Sidecar>, tokens: Tokens, operations: Arc<Operations>) -> Router {
     let private =
         Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
     let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes()).merge(agents::routes());
+    let private = private.merge(console::routes()).merge(operate::routes());
+    let authorize = from_fn_with_state((Arc::clone(&sidecar), Arc::new(tokens)), roles::authorize);
     let metrics = async |State(sidecar): Shared| {
         ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
     };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
-        // The port opens only once the config and its knowledge are loaded.
-        .route("/readyz", get(async || "ok\n"))
+        .route("/readyz", get(operate::readiness))
         .route("/metrics", get(metrics))
         .route("/filter.wasm", get(async || ([(CONTENT_TYPE, "application/wasm")], crate::FILTER_MODULE)))
         .merge(tool_loop::routes())
-        .merge(private.route_layer(axum::middleware::from_fn_with_state(Arc::clone(&sidecar), auth::require_token)))
+        .merge(console::files())
+        .merge(private.route_layer(authorize))
+        .route_layer(from_fn(observe::observe))
+        .layer(axum::Extension(operations))
         .fallback(async || ApiError::not_found("there is nothing at this path"))
         .with_state(sidecar)
 }

@@ -1,5 +1,6 @@
 //! Prometheus metrics of the data path and the config. Every label's values come from the config, and so are bounded.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use prometheus::{
@@ -8,6 +9,7 @@ use prometheus::{
 };
 use signalbox_protocol::report::Record;
 
+use crate::decisions::Fault;
 use crate::sidecar::Sidecar;
 
 const STAGE_SECONDS: [f64; 14] =
@@ -15,6 +17,7 @@ const STAGE_SECONDS: [f64; 14] =
 /// The boundaries that OpenTelemetry's GenAI conventions advise.
 const REQUEST_SECONDS: [f64; 14] =
     [0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92];
+const API_SECONDS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0];
 const TOKENS: [f64; 11] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0, 65536.0, 262_144.0, 1_048_576.0];
 const CONFIDENCES: [f64; 8] = [0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95];
 
@@ -31,7 +34,18 @@ metrics! {
         register_int_gauge!("signalbox_config_last_reload_successful", "0 while the files on disk are refused.");
     pub RECORDS_LOST: IntCounter =
         register_int_counter!("signalbox_filter_records_lost_total", "Requests that a filter could not report in time.");
-    BUNDLE: IntGaugeVec = register_int_gauge_vec!("signalbox_bundle_info", "The bundle that this sidecar serves.", &["bundle"]);
+    pub DECISIONS_UNLOGGED: IntCounter =
+        register_int_counter!("signalbox_decisions_unlogged_total", "Decision records that could not be written.");
+    pub BUNDLE_PIN: IntGaugeVec =
+        register_int_gauge_vec!("signalbox_bundle_pin", "1 while a pin holds, or names a bundle that is not here.", &["state"]);
+    pub API_IN_FLIGHT: IntGaugeVec =
+        register_int_gauge_vec!("signalbox_api_in_flight", "Requests that the sidecar serves or has queued.", &["path"]);
+    pub API_DURATION: HistogramVec = register_histogram_vec!(
+        "signalbox_api_duration_seconds", "Until the sidecar's reply begins.", &["path", "status"], API_SECONDS.into()
+    );
+    FAULTS: IntCounterVec =
+        register_int_counter_vec!("signalbox_faults_total", "Chats that failed or went without something.", &["fault"]);
+    BUNDLE: IntGaugeVec = register_int_gauge_vec!("signalbox_bundle_info", "The bundle of this sidecar's config.", &["bundle"]);
     PROXY_WORKERS: IntGaugeVec =
         register_int_gauge_vec!("signalbox_proxy_workers", "Filter VMs by the bundle that they run.", &["proxy", "bundle"]);
     REQUESTS: IntCounterVec =
@@ -56,7 +70,7 @@ metrics! {
     );
 }
 
-fn outcome(record: &Record) -> &'static str {
+pub fn outcome(record: &Record) -> &'static str {
     match (record.refused, record.status) {
         (Some(cause), _) => cause.code(),
         (None, 0) => "client_left",
@@ -107,8 +121,31 @@ pub fn observe(record: &Record) {
         .for_each(|micros| FIRST_TOKEN.with_label_values(&[upstream]).observe(seconds(micros)));
 }
 
+pub fn blame(fault: Fault) {
+    FAULTS.with_label_values(&[fault.as_str()]).inc();
+}
+
+/// How many calls of each tool ended in each status, on this replica.
+pub fn tool_calls() -> BTreeMap<String, BTreeMap<String, u64>> {
+    let mut calls = BTreeMap::<_, BTreeMap<_, _>>::new();
+    let families = prometheus::gather();
+    let family = families.iter().find(|family| family.name() == "signalbox_tool_calls_total");
+    for series in family.into_iter().flat_map(|family| family.get_metric()) {
+        let label =
+            |name| series.get_label().iter().find(|it| it.name() == name).map_or("", |it| it.value()).to_owned();
+        calls.entry(label("tool")).or_default().insert(label("status"), series.get_counter().get_value() as u64);
+    }
+    calls
+}
+
 /// Every metric of the process, in Prometheus's text format.
 pub fn exposition(sidecar: &Sidecar) -> String {
+    // Two scrapes at once would see each other's gauges half filled.
+    static SCRAPE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _alone = SCRAPE.lock();
+    // An alert on a counter's increase misses its first, unless the counter was seen at zero.
+    [&RECORDS_LOST, &DECISIONS_UNLOGGED].into_iter().for_each(|counter| counter.inc_by(0));
+    Fault::ALL.into_iter().for_each(|fault| FAULTS.with_label_values(&[fault.as_str()]).inc_by(0));
     BUNDLE.reset();
     BUNDLE.with_label_values(&[&sidecar.current().bundle.id]).set(1);
     PROXY_WORKERS.reset();

@@ -100,6 +100,7 @@ pub struct Asker<'s> {
 }
 
 impl Asker<'_> {
+    #[tracing::instrument(name = "chat", level = "debug", skip_all, fields(upstream = name))]
     async fn complete(&self, name: &str, Prompt { system, user, max_tokens }: Prompt) -> Result<String> {
         ensure!(self.may_call, "models are called only when asked to");
         Grants::of(self.policy, self.tenant)?.upstream(name)?;

@@ -151,9 +151,18 @@ impl Sidecar {
         look(&self.current()).or_else(|| self.earlier.lock().iter().find_map(look))
     }
 
-    /// Lets go of earlier generations that no proxy runs, and so of their models and knowledge.
+    /// The current generation and those kept before it, newest first.
+    pub fn kept(&self) -> Vec<Arc<Generation>> {
+        [self.current()].into_iter().chain(self.earlier.lock().iter().cloned()).collect()
+    }
+
+    /// Lets go of earlier generations that no proxy runs, and so of their models and knowledge. One stays for a rollback.
     pub fn forget_unused(&self) {
-        self.earlier.lock().retain(|generation| self.proxies.workers_running(&generation.bundle.id) > 0);
+        let kept = self.kept();
+        let previous = kept.iter().find(|generation| generation.bundle.id != kept[0].bundle.id);
+        let is_previous = |generation| previous.is_some_and(|previous| Arc::as_ptr(previous) == generation);
+        let is_run = |generation: &Generation| self.proxies.workers_running(&generation.bundle.id) > 0;
+        self.earlier.lock().retain(|generation| is_previous(Arc::as_ptr(generation)) || is_run(generation));
     }
 
     /// Runs CPU-bound work, one job a core, and refuses at once when too many are waiting.

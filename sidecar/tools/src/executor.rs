@@ -140,7 +140,17 @@ impl Executor {
         loaded.selector.choose(query, k, loaded.registry.tools().map(is_offered).collect()).await
     }
 
+    /// The tools whose shared breaker is open, or that are under maintenance.
+    pub async fn out_of_service(&self) -> Vec<String> {
+        let (open, now) = (breaker::open_tools(&self.0.lenient_state, None).await, Timestamp::now());
+        let is_down = |tool: &&Arc<Tool>| open.contains(tool.name()) || tool.maintenance_left(now).is_some();
+        self.registry().tools().filter(is_down).map(|tool| tool.name().to_owned()).collect()
+    }
+
     /// Runs one call. It ends by its deadline, and whatever goes wrong is an outcome.
+    #[tracing::instrument(name = "execute_tool", level = "debug", skip_all, fields(
+        gen_ai.tool.name = self.registry().get(&call.tool).map(|tool| tool.name()),
+    ))]
     pub async fn call(&self, call: Call, caller: &Caller) -> Outcome {
         let loaded = self.0.loaded.load_full();
         if loaded.registry.get(&call.tool).is_none_or(|tool| tool.is_idempotent()) {

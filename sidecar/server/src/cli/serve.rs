@@ -1,5 +1,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,10 +11,10 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ConfigFile;
+use crate::http::{Operations, Tokens};
 use crate::sidecar::Sidecar;
 
-/// How long requests in flight may take to finish after SIGTERM. Kubernetes waits 30 s by default.
-const DRAIN: Duration = Duration::from_secs(25);
+const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Serve {
@@ -22,6 +23,12 @@ pub struct Serve {
     /// The address to listen on.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
     listen: SocketAddr,
+    /// After SIGTERM, fail /readyz and go on serving for this long, so that proxies turn away before the port closes.
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    drain_delay: u32,
+    /// Then give the requests in flight this long to finish. Kubernetes waits 30 s in all by default.
+    #[arg(long, value_name = "SECONDS", default_value_t = 25)]
+    drain_timeout: u32,
 }
 
 impl Serve {
@@ -32,16 +39,23 @@ impl Serve {
         })?;
         let sidecar = Sidecar::open(project, token).await?;
         sidecar.executor.warm_up().await?;
+        let (tokens, operations) = (Tokens::from_environment(&sidecar.token)?, Operations::start(&sidecar).await?);
         let listener = bind(self.listen).await?;
         super::print(&format!("ready: http://{}", listener.local_addr()?))?;
-        let deadline = async {
+        let (close, closed) = tokio::sync::oneshot::channel();
+        let drain = async {
             stop_signal().await;
-            tokio::time::sleep(DRAIN).await;
+            operations.is_draining.store(true, Ordering::Relaxed);
+            tokio::time::sleep(Duration::from_secs(self.drain_delay.into())).await;
+            let _ = close.send(());
+            tokio::time::sleep(Duration::from_secs(self.drain_timeout.into())).await;
         };
         tokio::select! {
-            outcome = serve(sidecar, listener, stop_signal()) => outcome,
-            () = deadline => Ok(()),
+            outcome = serve_until(&sidecar, listener, tokens, &operations, async { drop(closed.await) }) => outcome?,
+            () = drain => tracing::warn!("requests that were still in flight are cut off"),
         }
+        let logs = async { tokio::join!(sidecar.executor.flush_audit(), operations.decisions.flush()) };
+        tokio::time::timeout(FLUSH_DEADLINE, logs).await.map(drop).context("the logs could not be flushed")
     }
 }
 
@@ -59,14 +73,27 @@ pub(super) async fn serve(
     listener: TcpListener,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> Result<()> {
+    let (tokens, operations) = (Tokens::from_environment(&sidecar.token)?, Operations::start(&sidecar).await?);
+    serve_until(&sidecar, listener, tokens, &operations, stop).await
+}
+
+async fn serve_until(
+    sidecar: &Arc<Sidecar>,
+    listener: TcpListener,
+    tokens: Tokens,
+    operations: &Arc<Operations>,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
     use axum::serve::ListenerExt;
     let _ = sidecar.models.own_address.set(listener.local_addr()?);
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    tokio::spawn(crate::reload::follow(Arc::clone(&sidecar)));
+    tokio::spawn(crate::reload::follow(Arc::clone(sidecar)));
     tokio::spawn(sidecar.executor.clone().watch_drift());
-    axum::serve(listener, crate::http::router(Arc::clone(&sidecar))).with_graceful_shutdown(stop).await?;
-    sidecar.executor.flush_audit().await;
-    Ok(())
+    let router = crate::http::router(Arc::clone(sidecar), tokens, Arc::clone(operations));
+    tokio::select! {
+        outcome = axum::serve(listener, router).with_graceful_shutdown(stop) => Ok(outcome?),
+        never = operations.rollout.follow(sidecar) => match never {},
+    }
 }
 
 /// Completes on SIGINT or SIGTERM.

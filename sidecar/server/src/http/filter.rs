@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{DefaultBodyLimit, Path, State};
-use axum::http::header::{CONTENT_TYPE, ETAG};
+use axum::http::header::ETAG;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use bytes::Bytes;
-use signalbox_protocol::bundle::{CHUNK_PATH, MANIFEST_PATH};
+use signalbox_protocol::bundle::{CHUNK_PATH, MANIFEST_PATH, Offer};
 use signalbox_protocol::callout::{Callout, Decision};
 use signalbox_protocol::report::Report;
 use signalbox_protocol::{VERSION, headers};
 
+use super::operate::Operating;
 use super::{ApiError, Json, Shared, header};
 use crate::callout::{self, Effects};
 use crate::metrics;
@@ -31,18 +32,22 @@ pub fn routes() -> Router<Arc<Sidecar>> {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
-async fn manifest(State(sidecar): Shared, request: HeaderMap) -> Response {
+async fn manifest(
+    State(sidecar): Shared,
+    Extension(operations): Operating,
+    request: HeaderMap,
+) -> Result<Response, ApiError> {
     let running = header(&request, "if-none-match").unwrap_or_default().trim_matches('"');
     if let Some((proxy, worker)) = header(&request, headers::PROXY).zip(header(&request, headers::WORKER)) {
         sidecar.proxies.saw(proxy, worker, running);
     }
-    let generation = sidecar.current();
+    let (generation, since) = operations.rollout.offer(&sidecar);
     let package = &generation.compiled.package;
     if running == package.id {
-        return StatusCode::NOT_MODIFIED.into_response();
+        return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
-    ([(ETAG, format!("\"{}\"", package.id)), (CONTENT_TYPE, "application/json".to_owned())], package.manifest.clone())
-        .into_response()
+    let manifest = serde_json::from_slice(&package.manifest).map_err(ApiError::invalid)?;
+    Ok(([(ETAG, format!("\"{}\"", package.id))], Json(Offer { since, manifest })).into_response())
 }
 
 async fn chunk(State(sidecar): Shared, Path(digest): Path<String>) -> Result<Bytes, ApiError> {
@@ -64,7 +69,12 @@ async fn decide(
     Ok(Json(callout::decide(&sidecar, &generation, question, header(&request, "traceparent"), Effects::All).await))
 }
 
-async fn report(State(sidecar): Shared, request: HeaderMap, body: Bytes) -> Result<StatusCode, ApiError> {
+async fn report(
+    State(sidecar): Shared,
+    Extension(operations): Operating,
+    request: HeaderMap,
+    body: Bytes,
+) -> Result<StatusCode, ApiError> {
     // The encoding does not describe itself, so another version's report would be misread.
     if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION) {
         return Err(ApiError::invalid(format!("this sidecar speaks protocol {VERSION}")));
@@ -72,7 +82,7 @@ async fn report(State(sidecar): Shared, request: HeaderMap, body: Bytes) -> Resu
     let Report { settlement, records, lost, held } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
     callout::settle(&sidecar, settlement).await;
     sidecar.fleet.renew(held).await;
-    records.iter().for_each(metrics::observe);
+    operations.decisions.add(records, &sidecar.current().bundle.policy);
     metrics::RECORDS_LOST.inc_by(lost);
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use signalbox_compiler::{BUILTIN_ORIGIN, JWT_PAYLOAD_KEY, Project};
 use signalbox_files::read_text;
 use signalbox_protocol::TOKEN_VARIABLE;
@@ -14,12 +13,17 @@ use signalbox_protocol::headers::LOOP_UPSTREAM;
 use signalbox_protocol::plugin::{FailurePolicy, PluginConfig, Role};
 use signalbox_protocol::policy::{Mode, Scope};
 
+use super::mesh;
 use super::upstreams::{self, SIDECAR_CLUSTER};
 
 /// Where the official Envoy images keep the system's certificates.
 pub const IMAGE_CA_FILE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Room in Envoy's buffer for a prompt and passages on top of the largest body.
 const BUFFER_HEADROOM: usize = 1 << 20;
+/// A reasoning model can be silent for minutes.
+pub(super) const STREAM_IDLE_TIMEOUT: &str = "600s";
+pub(super) const CONNECTION_MANAGER_TYPE: &str =
+    "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 const CLUSTERS_FILE: &str = "clusters.json";
 const LISTENERS_FILE: &str = "listeners.json";
 
@@ -99,7 +103,7 @@ pub fn secret_names(project: &Project) -> BTreeSet<&str> {
 }
 
 pub fn module_sha256() -> String {
-    Sha256::digest(crate::FILTER_MODULE).iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::image::sha256(crate::FILTER_MODULE)
 }
 
 fn socket(address: SocketAddr) -> Value {
@@ -111,6 +115,41 @@ impl Standalone {
     pub fn bootstrap(&self, project: &Project) -> Result<Value> {
         let resources = json!({"listeners": [self.listener(project)?], "clusters": self.clusters(project)?});
         Ok(self.bootstrap_with("static_resources", resources))
+    }
+
+    /// What to add to another Envoy's config, as YAML. Requests that name no upstream keep that Envoy's own routes.
+    pub fn pieces(&self, project: &Project) -> Result<String> {
+        let filter =
+            |role: &Role| wasm_filter(project, &mesh::plugin_config(project, *role, SIDECAR_CLUSTER), self.code());
+        let manager =
+            json!({"stream_idle_timeout": STREAM_IDLE_TIMEOUT, "http2_protocol_options": http2_windows(project)});
+        let pieces = [
+            (
+                "listener",
+                "Merge into the listener.",
+                json!({"per_connection_buffer_limit_bytes": buffer_bytes(project)}),
+            ),
+            (
+                "http_connection_manager",
+                "Merge into its connection manager, and leave proxy_100_continue off.",
+                manager,
+            ),
+            (
+                "http_filters",
+                "Put these after authentication and authorization, and before the router.",
+                self.layout.roles().iter().map(filter).collect(),
+            ),
+            (
+                "routes",
+                "Put these first in EVERY virtual host that `scope` covers. Elsewhere a provider's key would go astray.",
+                upstreams::header_routes(project).into(),
+            ),
+            ("clusters", "Add these.", self.clusters(project)?.into()),
+        ];
+        let section = |(key, advice, value): (&str, &str, Value)| {
+            Ok(format!("\n# {advice}\n{}", serde_saphyr::to_string(&json!({key: value}))?))
+        };
+        [Ok(format!("# {}\n", mesh::preface(project)))].into_iter().chain(pieces.map(section)).collect()
     }
 
     /// A bootstrap that follows [`Self::resource_files`] in `folder`.
@@ -159,19 +198,17 @@ impl Standalone {
     }
 
     fn listener(&self, project: &Project) -> Result<Value> {
-        let buffer = project.policy.limits.max_body_bytes + BUFFER_HEADROOM;
         let router = json!({
             "name": "envoy.filters.http.router",
             "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
         });
-        let filters = self.layout.roles().iter().map(|role| self.wasm_filter(project, *role));
+        let filters =
+            self.layout.roles().iter().map(|role| wasm_filter(project, &plugin_config(project, *role), self.code()));
         let manager = json!({
-            "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+            "@type": CONNECTION_MANAGER_TYPE,
             "stat_prefix": "signalbox",
-            // A reasoning model can be silent for minutes.
-            "stream_idle_timeout": "600s",
-            // On HTTP/2 the window is the buffer.
-            "http2_protocol_options": {"initial_stream_window_size": buffer, "initial_connection_window_size": 2 * buffer},
+            "stream_idle_timeout": STREAM_IDLE_TIMEOUT,
+            "http2_protocol_options": http2_windows(project),
             "upgrade_configs": [{"upgrade_type": "websocket"}],
             "route_config": {"virtual_hosts": [{"name": "signalbox", "domains": ["*"], "routes": upstreams::routes(project)}]},
             "http_filters": jwt_filter(project)?.into_iter().chain(filters).chain([router]).collect::<Vec<_>>(),
@@ -179,42 +216,65 @@ impl Standalone {
         Ok(json!({
             "name": "signalbox",
             "address": socket(self.listen),
-            "per_connection_buffer_limit_bytes": buffer,
+            "per_connection_buffer_limit_bytes": buffer_bytes(project),
             "filter_chains": [{"filters": [{"name": "envoy.filters.network.http_connection_manager", "typed_config": manager}]}],
         }))
     }
 
-    fn wasm_filter(&self, project: &Project, role: Role) -> Value {
-        let code = match &self.module {
+    fn code(&self) -> Value {
+        match &self.module {
             Module::File(path) => json!({"local": {"filename": path}}),
             Module::FromSidecar => json!({"remote": {
                 "http_uri": {"uri": format!("http://{}/filter.wasm", self.sidecar), "cluster": SIDECAR_CLUSTER, "timeout": "30s"},
                 "sha256": module_sha256(),
                 "retry_policy": {"num_retries": 1_000, "retry_back_off": {"base_interval": "0.2s", "max_interval": "2s"}},
             }}),
-        };
-        let name = if role == Role::Holder { "signalbox.holder" } else { "signalbox" };
-        let is_optional = project.policy.mode == Mode::Shadow || project.config.on_failure == FailurePolicy::Open;
-        let mut plugin = json!({
-            "name": name,
-            "failure_policy": if is_optional { "FAIL_OPEN" } else { "FAIL_RELOAD" },
-            "configuration": {
-                "@type": "type.googleapis.com/google.protobuf.StringValue",
-                "value": json!(plugin_config(project, role)).to_string(),
-            },
-            // A pair's two instances have the same settings here, and so share one VM.
-            "vm_config": {
-                "vm_id": "signalbox",
-                "runtime": "envoy.wasm.runtime.v8",
-                "code": code,
-                "environment_variables": {"host_env_keys": secret_names(project)},
-            },
-        });
-        if role == Role::Single {
-            plugin["allow_on_headers_stop_iteration"] = true.into();
         }
-        json!({"name": name, "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm", "config": plugin}})
     }
+}
+
+/// The HTTP filter for one instance. `code` is Envoy's source for the module.
+pub(super) fn wasm_filter(project: &Project, settings: &PluginConfig, code: Value) -> Value {
+    let name = instance_name(settings.role);
+    let mut plugin = json!({
+        "name": name,
+        "failure_policy": failure_policy(project),
+        "configuration": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": json!(settings).to_string()},
+        // A pair's two instances have the same settings here, and so share one VM.
+        "vm_config": {
+            "vm_id": "signalbox",
+            "runtime": "envoy.wasm.runtime.v8",
+            "code": code,
+            "environment_variables": {"host_env_keys": secret_names(project)},
+        },
+    });
+    if settings.role == Role::Single {
+        plugin["allow_on_headers_stop_iteration"] = true.into();
+    }
+    json!({"name": name, "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm", "config": plugin}})
+}
+
+pub(super) fn instance_name(role: Role) -> &'static str {
+    if role == Role::Holder { "signalbox.holder" } else { "signalbox" }
+}
+
+/// Whether requests go on without a filter that has failed. The compiler refuses that where it would bypass a guard.
+pub(super) fn fails_open(project: &Project) -> bool {
+    project.policy.mode == Mode::Shadow || project.config.on_failure == FailurePolicy::Open
+}
+
+pub(super) fn failure_policy(project: &Project) -> &'static str {
+    if fails_open(project) { "FAIL_OPEN" } else { "FAIL_RELOAD" }
+}
+
+pub(super) fn buffer_bytes(project: &Project) -> usize {
+    project.policy.limits.max_body_bytes + BUFFER_HEADROOM
+}
+
+/// On HTTP/2 the window is the buffer.
+pub(super) fn http2_windows(project: &Project) -> Value {
+    let buffer = buffer_bytes(project);
+    json!({"initial_stream_window_size": buffer, "initial_connection_window_size": 2 * buffer})
 }
 
 fn jwt_filter(project: &Project) -> Result<Option<Value>> {

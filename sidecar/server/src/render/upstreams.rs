@@ -10,21 +10,27 @@ use signalbox_protocol::headers;
 use signalbox_protocol::policy::Upstream;
 use url::Url;
 
+use super::mesh;
+
 pub const SIDECAR_CLUSTER: &str = "signalbox";
 const GRPC_CLUSTER: &str = "signalbox_grpc";
 /// Envoy's default of 1,024 is soon reached by streams that each last a minute.
-const MAX_OPEN_REQUESTS: u32 = 65_536;
+pub(super) const MAX_OPEN_REQUESTS: u32 = 65_536;
+
+pub(super) const NO_ROUTE_YET: &str =
+    "Envoy has no route to the chosen upstream yet; apply the output of `signalbox render`";
 
 /// A host that Envoy connects to.
-struct Endpoint {
-    host: String,
-    port: u16,
-    authority: String,
-    tls: bool,
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub authority: String,
+    pub tls: bool,
 }
 
 impl Endpoint {
-    fn parse(origin: &str) -> Result<Self> {
+    pub fn parse(origin: &str) -> Result<Self> {
         let url = Url::parse(origin).with_context(|| format!("`{origin}` is not an address"))?;
         Ok(Self {
             host: url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
@@ -35,8 +41,13 @@ impl Endpoint {
     }
 
     /// `None` for an upstream that needs no cluster of its own.
-    fn of(upstream: &Upstream) -> Option<Self> {
+    pub fn of(upstream: &Upstream) -> Option<Self> {
         Self::parse(&upstream.address.as_ref().filter(|address| address.origin != BUILTIN_ORIGIN)?.origin).ok()
+    }
+
+    /// In plain text, under uvicorn's 5 s, so that Envoy does not reuse a connection that the model server is closing.
+    pub fn idle_timeout(&self) -> &'static str {
+        if self.tls { "55s" } else { "4s" }
     }
 
     fn cluster(&self, name: &str, ca_file: &Path, http2: bool) -> Value {
@@ -54,11 +65,11 @@ impl Endpoint {
             "connect_timeout": "5s",
             "circuit_breakers": {"thresholds": [{
                 "max_connections": MAX_OPEN_REQUESTS, "max_requests": MAX_OPEN_REQUESTS, "max_pending_requests": MAX_OPEN_REQUESTS,
+                "max_retries": MAX_OPEN_REQUESTS,
             }]},
             "typed_extension_protocol_options": {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": {
                 "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions",
-                // Under uvicorn's 5 s, so that Envoy does not reuse a connection that the model server is closing.
-                "common_http_protocol_options": {"idle_timeout": if self.tls { "55s" } else { "4s" }},
+                "common_http_protocol_options": {"idle_timeout": self.idle_timeout()},
                 protocol.0: protocol.1,
             }},
             "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}]},
@@ -103,45 +114,50 @@ fn absolute(project: &Project, file: &Path) -> std::path::PathBuf {
     std::path::absolute(&path).unwrap_or(path)
 }
 
-/// One route for each upstream, on the header that the filter sets, and then routes for all other traffic.
-pub fn routes(project: &Project) -> Vec<Value> {
-    // A reply can stream for minutes. The connection manager's idle timeout ends one that has stalled.
-    let to = |cluster: &str, host: &str| {
-        ("route", json!({"cluster": cluster, "timeout": "0s", "host_rewrite_literal": host}))
-    };
-    let error = |status: u16, message: &str| {
-        (
-            "direct_response",
-            json!({"status": status, "body": {"inline_string": json!({"error": {"message": message}}).to_string()}}),
-        )
-    };
-    let default = project.default_upstream().and_then(|upstream| Some((upstream, Endpoint::of(upstream)?)));
-    let elsewhere = default.as_ref().map_or_else(
-        || error(404, "no upstream with a URL serves this request"),
-        |(upstream, endpoint)| to(&cluster_name(upstream), &endpoint.authority),
-    );
-    let route = |matcher: Value, (kind, action): (&str, Value)| json!({"match": matcher, kind: action});
-    let named = project.policy.upstreams.iter().map(|upstream| {
-        let action = match (Endpoint::of(upstream), &upstream.address) {
-            (Some(endpoint), _) => to(&cluster_name(upstream), &endpoint.authority),
-            (None, Some(_builtin)) => to(SIDECAR_CLUSTER, SIDECAR_CLUSTER),
-            (None, None) => elsewhere.clone(),
-        };
-        route(
-            json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "string_match": {"exact": upstream.name}}]}),
-            action,
-        )
+/// Matches the requests for which the filter chose `name`.
+pub(super) fn on_upstream(name: &str) -> Value {
+    json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "string_match": {"exact": name}}]})
+}
+
+pub(super) fn error_body(message: &str) -> String {
+    json!({"error": {"message": message}}).to_string()
+}
+
+/// A reply can stream for minutes. The connection manager's idle timeout ends one that has stalled.
+fn forward(matcher: Value, cluster: &str, host: &str) -> Value {
+    json!({"match": matcher, "route": {"cluster": cluster, "timeout": "0s", "host_rewrite_literal": host}})
+}
+
+fn refuse(matcher: Value, status: u16, message: &str) -> Value {
+    json!({"match": matcher, "direct_response": {"status": status, "body": {"inline_string": error_body(message)}}})
+}
+
+/// The routes on the header that the filter sets. An upstream with no URL matches none of them.
+pub(super) fn header_routes(project: &Project) -> Vec<Value> {
+    let to_sidecar = |name: &str| forward(on_upstream(name), SIDECAR_CLUSTER, SIDECAR_CLUSTER);
+    let addressed = project.policy.upstreams.iter().filter(|upstream| upstream.address.is_some());
+    let named = addressed.map(|upstream| match Endpoint::of(upstream) {
+        Some(endpoint) => forward(on_upstream(&upstream.name), &cluster_name(upstream), &endpoint.authority),
+        None => to_sidecar(&upstream.name),
     });
-    let tool_loop = route(
-        json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "string_match": {"exact": headers::LOOP_UPSTREAM}}]}),
-        to(SIDECAR_CLUSTER, SIDECAR_CLUSTER),
-    );
-    let unknown = route(
-        json!({"prefix": "/", "headers": [{"name": headers::UPSTREAM, "present_match": true}]}),
-        error(503, "Envoy has no route to the chosen upstream yet; apply the output of `signalbox render`"),
-    );
-    let grpc = default
-        .as_ref()
-        .map(|(_, endpoint)| route(json!({"prefix": "/", "grpc": {}}), to(GRPC_CLUSTER, &endpoint.authority)));
-    named.chain([tool_loop, unknown]).chain(grpc).chain([route(json!({"prefix": "/"}), elsewhere.clone())]).collect()
+    let is_unknown = match mesh::unrouted(project) {
+        Some(names) => {
+            json!({"name": headers::UPSTREAM, "string_match": {"safe_regex": {"regex": names}}, "invert_match": true})
+        }
+        None => json!({"name": headers::UPSTREAM, "present_match": true}),
+    };
+    let unknown = refuse(json!({"prefix": "/", "headers": [is_unknown]}), 503, NO_ROUTE_YET);
+    named.chain([to_sidecar(headers::LOOP_UPSTREAM), unknown]).collect()
+}
+
+/// The routes on the filter's header, and then routes for all other traffic.
+pub fn routes(project: &Project) -> Vec<Value> {
+    let rest = match project.default_upstream().and_then(|upstream| Some((upstream, Endpoint::of(upstream)?))) {
+        Some((upstream, endpoint)) => vec![
+            forward(json!({"prefix": "/", "grpc": {}}), GRPC_CLUSTER, &endpoint.authority),
+            forward(json!({"prefix": "/"}), &cluster_name(upstream), &endpoint.authority),
+        ],
+        None => vec![refuse(json!({"prefix": "/"}), 404, "no upstream with a URL serves this request")],
+    };
+    [header_routes(project), rest].concat()
 }
