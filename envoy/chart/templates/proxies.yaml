@@ -1,0 +1,2 @@
+{{- include "signalbox.check" . }}
+{{ .Values.rendered.manifests }}
