@@ -8,7 +8,7 @@ SIDECAR_PORT ?= 8081
 export SIGNALBOX
 export PATH := $(PATH):$(CACHE)/bin
 
-.PHONY: run build dist test lint bench drill fuzz
+.PHONY: run build dist test test-mesh lint bench drill fuzz
 
 run: build ## Serve examples/helpdesk
 	exec $(SIGNALBOX) up -c examples/helpdesk/signalbox.yaml --port $(PORT) --sidecar-port $(SIDECAR_PORT)
@@ -26,6 +26,16 @@ test: ## Run every test
 	cargo build --release --locked --bins --tests
 	cargo test --release --locked
 	$(VENV)/pytest
+
+# `-p istio` puts tests on an Envoy that is configured as Istio would configure it. A mesh has no default upstream, so
+# the one case that expects a client's credential to follow a request there is left out.
+ON_ISTIO := -p istio tests/test_data_path.py tests/test_policy.py -k "not (credential_stays and None)"
+test-mesh: export PYTHONPATH := tests
+test-mesh: build ## Check the manifests against Istio's CRDs in the folder CRDS, and run on the oldest Envoy too
+	scripts/setup test mesh
+	CRDS="$(CRDS)" $(VENV)/pytest tests/mesh/check_*.py
+	$(VENV)/pytest $(ON_ISTIO)
+	SIGNALBOX_ENVOY=$(CACHE)/bin/envoy-oldest $(VENV)/pytest $(ON_ISTIO) tests/test_failures.py
 
 lint: ## Check formatting and lints
 	scripts/setup build test lint

@@ -9,7 +9,7 @@ image:
   digest: ""
   pullSecrets: []
 
-# More than one needs `state.redis` in the config if it has writes or quotas.
+# More than one needs `state.redis` in the config if it has writes, quotas, agents or memory.
 replicas: 1
 
 # An existing Secret, whose keys become the sidecar's environment: SIGNALBOX_TOKEN, and any other tokens and keys.

@@ -25,7 +25,7 @@ labels:
   {{- fail (printf "the manifests call %s, which is not this release; render with --sidecar %scluster.local:8081" $rendered.sidecar $service) }}
 {{- end }}
 {{- if and (gt (int .Values.replicas) 1) $rendered.needsSharedState (not $rendered.hasSharedState) }}
-  {{- fail "this config has writes or quotas, so several replicas could repeat a write or pass a limit; set `state.redis` in it, or run one replica" }}
+  {{- fail "this config has writes, quotas, agents or memory, so several replicas could repeat a write or pass a limit; set `state.redis` in it, or run one replica" }}
 {{- end }}
 {{- if and $rendered.manifests (not $rendered.files) (not .Values.project.volume) }}
   {{- fail "the values hold no files, so set project.volume" }}

@@ -109,10 +109,11 @@ impl Loops {
         let keep_alive = request.stream.then(|| Duration::from_millis(job.route.limits.keep_alive_ms));
         let (client, outlet) = Client::new(api, &request);
         let run = Box::new(Run::new(Arc::clone(self), job, client));
-        let task = tokio::spawn(async move {
+        let finish = async move {
             let _held = (place, metrics::Running::start());
             run.finish(request).await;
-        });
+        };
+        let task = tokio::spawn(tracing::Instrument::in_current_span(finish));
         outlet.respond(AbortOnDropHandle::new(task), keep_alive).await
     }
 }

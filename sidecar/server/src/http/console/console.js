@@ -92,9 +92,9 @@ function showPassages({ passages, kb_version }) {
   show("passages", ...(passages.length ? passages.map(article) : [none]));
 }
 
-function showTools({ tool, tools = [], captures, reply }) {
+function showTools({ tool, tools, captures, reply }) {
   const called = tool ? [[element("code", "", `${tool}(${JSON.stringify(captures)})`), reply ?? ""]] : [];
-  const offered = tools.map((name) => [element("code", "", name), quiet("offered to the model")]);
+  const offered = (tools ?? []).map((name) => [element("code", "", name), quiet("may be offered to the model")]);
   show("tools", table([...called, ...offered], "This route uses no tools."));
 }
 
