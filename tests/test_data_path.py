@@ -144,6 +144,7 @@ class TestRules:
         shop.orders.script = lambda call: call.reply(body, status)
         reply = stack.post(chat("Where is my order 20270001?"))
         assert reply.status == 424 and "get_order" in reply.error and b"Order 20270001" not in reply.body
+        assert reply.headers.get("x-signalbox-degraded") == (None if status == 200 else "tool")
 
     def test_a_client_that_hangs_up_mid_callout_harms_nobody(self, stack, shop):
         gone = threading.Event()

@@ -148,6 +148,8 @@ pub enum Skipped {
     Limits,
     /// Passages could not be fetched, or not one fitted.
     Knowledge,
+    /// A rule's tool failed, and the route's `failure_reply` answered.
+    Tool,
 }
 
 impl Skipped {
@@ -160,6 +162,7 @@ impl Skipped {
             Self::Rewrite => "rewrite",
             Self::Limits => "limits",
             Self::Knowledge => "knowledge",
+            Self::Tool => "tool",
         }
     }
 }

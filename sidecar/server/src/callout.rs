@@ -58,7 +58,7 @@ pub async fn decide(
             }
             Some((position, Action::Tool { name, .. })) => {
                 let caller = tool_caller(&callout.caller, grants, traceparent);
-                tool::answer(sidecar, generation, position, name, &callout, &caller).await
+                tool::answer(sidecar, generation, position, name, &callout, &caller, &mut decision.degraded).await
             }
             Some((position, Action::Forward(target))) if target.carrier != Carrier::Envoy => {
                 delegate::decide(sidecar, generation, (position, target), &plan, &callout, effects).await
@@ -163,8 +163,11 @@ impl<'s> Search<'s> {
             tracing::error!("searching `{name}` failed: {error}");
             unavailable("cannot be searched")
         })?;
-        let passages =
-            hits.into_iter().map(|hit| Passage { chunk_id: hit.chunk_id, source: hit.doc_id, text: hit.text });
+        let passages = hits.into_iter().map(|hit| {
+            // A chunk's own text lacks the headings above it, which often name its subject.
+            let text = if hit.title.is_empty() { hit.text } else { format!("{}\n{}", hit.title, hit.text) };
+            Passage { chunk_id: hit.chunk_id, source: hit.doc_id, text }
+        });
         Ok(Grounding { version, passages: passages.collect() })
     }
 }

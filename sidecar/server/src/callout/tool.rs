@@ -3,9 +3,9 @@
 use serde_json::json;
 use signalbox_agent::{Setting, Worded};
 use signalbox_core::route::Grants;
-use signalbox_protocol::callout::{Caller, Callout, Verdict};
+use signalbox_protocol::callout::{Caller, Callout, Skipped, Verdict};
 use signalbox_protocol::refusal::{Cause, Refusal};
-use signalbox_tools::{Call, Grant};
+use signalbox_tools::{Call, Grant, Status};
 
 use crate::sidecar::{Generation, Sidecar};
 
@@ -29,6 +29,7 @@ pub(super) async fn answer(
     name: &str,
     callout: &Callout,
     caller: &signalbox_tools::Caller,
+    degraded: &mut Vec<Skipped>,
 ) -> Result<Verdict, Refusal> {
     let (project, captures, channel) =
         (&generation.project, &callout.understanding.captures, callout.channel.as_deref());
@@ -49,6 +50,7 @@ pub(super) async fn answer(
             )
         }
     };
+    degraded.extend((status != Status::Ok).then_some(Skipped::Tool));
     // The executor has retried whatever was safe to, so the status is one that clients do not retry.
     let failed = |why: String| Err(Refusal::new(Cause::ToolFailed, format!("{subject} {why}")));
     match worded {
