@@ -15,22 +15,10 @@ import pytest
 import zstandard
 from harness import Up, chat, h2_request, request, user, wait_for
 from harness.upstream import delta, event
-from shop import REFUND_PASSAGE, REFUND_QUESTION, WEATHER_QUESTION, WINDOW, Shop, long_chat, smol_tokens
+from shop import REFUND_PASSAGE, REFUND_QUESTION, WEATHER_QUESTION, WINDOW, long_chat, smol_tokens
 
 PATH = "/v1/chat/completions"
 LIMIT = 16 << 20
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with Shop() as shop:
-        yield shop
-
-
-@pytest.fixture
-def shop(servers):
-    servers.reset()
-    return servers
 
 
 @pytest.fixture(scope="module")

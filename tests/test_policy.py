@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from harness import Up, Upstream, chat, request, signalbox, user
 from harness.upstream import delta
-from shop import EXAMPLES, REFUND_QUESTION, Shop
+from shop import EXAMPLES, REFUND_QUESTION
 
 KEY = "sk-the-providers-key"
 SIGNER = rsa.generate_private_key(public_exponent=65537, key_size=2048)
@@ -24,18 +24,6 @@ def token(tenant, signer=SIGNER):
 
 def as_tenant(tenant="acme", case=None):
     return {"authorization": f"Bearer {token(tenant)}", **({"x-case": case} if case else {})}
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with Shop() as shop:
-        yield shop
-
-
-@pytest.fixture
-def shop(servers):
-    servers.reset()
-    return servers
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,11 @@ pub struct Secret {
 /// Being untagged, it refuses anything else with its own message, which does not quote what may be a key.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(inline)]
-#[serde(untagged, deny_unknown_fields, expecting = "a secret is not written here; name its variable with `{env: NAME}`")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a secret is not written here; name its variable with `{env: NAME}`"
+)]
 enum Written {
     Named { env: String },
 }

@@ -66,7 +66,9 @@ fn cause(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => unknown_name("key", field, expected),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown_name("value", variant, expected),
-        Error::Unexpected { expected: "mapping start", .. } => "expected keys with values, as in `{key: value}`".to_owned(),
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected keys with values, as in `{key: value}`".to_owned()
+        }
         Error::Unexpected { expected: "sequence start", .. } => "expected a list, as in `[a, b]`".to_owned(),
         _ => UserMessageFormatter.format_message(error).into_owned(),
     }
