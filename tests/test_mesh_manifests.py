@@ -4,14 +4,18 @@ import base64
 import gzip
 import hashlib
 import io
+import ipaddress
 import json
+import ssl
 import subprocess
 import tarfile
 
 import pytest
 import yaml
+from cryptography import x509
 from harness import ROOT, Split, Upstream, chat, request, signalbox, wait_for, write_files
 from harness.stack import BINARY, Stack
+from harness.tls import write_certificate
 from istio import Meshed, render, run_envoy, specs
 
 CHART = ROOT / "envoy/chart"
@@ -37,9 +41,17 @@ def project(folder, config):
 
 
 def test_on_istio_each_request_reaches_its_own_upstream_and_a_key_no_other(tmp_path):
-    with Upstream("home") as home, Upstream("paid") as paid, Upstream("free") as free:
-        key = {"env": "PAID_KEY"}
-        config = by_model(home={"url": home.url}, paid={"url": paid.url, "api_key": key}, Free_1={"url": free.url})
+    write_certificate(tmp_path, x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
+    with Upstream("home") as home, Upstream("paid", tls) as paid, Upstream("free") as free:
+        keyed = {"url": f"https://127.0.0.1:{paid.server_port}", "api_key": {"env": "PAID_KEY"}}
+        config = by_model(
+            home={"url": home.url},
+            paid={**keyed, "ca_file": str(tmp_path / "ca.pem")},
+            untrusted=keyed,
+            Free_1={"url": free.url},
+        )
         config["upstreams"]["kept"] = {}
         config["routes"].append({"requested_model": "kept", "upstream": "kept"})
         config["scope"] = {"hosts": ["llm.test"]}
@@ -50,6 +62,7 @@ def test_on_istio_each_request_reaches_its_own_upstream_and_a_key_no_other(tmp_p
         with Meshed(tmp_path, config, env=env, attach="traffic-extension", **stock) as stack:
             answers = [ask(stack, model, host).text for model in ["paid", "Free_1", "kept", "unrouted"]]
             assert answers == ["paid", "free", "home", "home"]
+            assert b"connection failure" in ask(stack, "untrusted", host).body
             assert ask(stack, "paid", {**host, "x-rival": "1"}).text == "paid"
             assert ask(stack, "unrouted", {**host, "x-signalbox-upstream": "paid"}).text == "home"
             assert [it.headers["authorization"] for it in paid.requests] == ["Bearer sk-paid"] * 2
@@ -133,6 +146,7 @@ def test_envoy_gateway_runs_the_filter_only_where_its_routes_are(tmp_path, hosts
     [
         ({**LIMITED, "on_failure": "open"}, [], "would bypass"),
         (PLAIN, ["--module", "oci://registry.test/filter:latest"], "pin the image"),
+        ({"upstreams": {"own": {"url": "https://llm.test", "ca_file": "ca.pem"}}}, [], "absolute path"),
         (PLAIN, ["--proxy", "sidecar", "-n", "apps"], "`scope.hosts` must name"),
         ({**PLAIN, "scope": {"hosts": ["llm-*.test"]}}, [], "whole first label"),
         (

@@ -168,9 +168,7 @@ class TestWithRedisAndS3:
                 replica.start()
                 gateway.wait_for_all_replicas()
             wait_for(lambda: replicas[1].metric("signalbox_api_duration_seconds_count", path="/v1/filter/decide"))
-        replies = list(chain(*logs))
-        print(f"{len(replies)} requests")
-        assert {(it.status, "x-signalbox-sources" in it.headers) for it in replies} == {(200, True)}
+        assert {(it.status, "x-signalbox-sources" in it.headers) for it in chain(*logs)} == {(200, True)}
 
     def test_an_edit_waits_for_every_replica_and_can_be_rolled_back(self, cluster, config):
         gateway, one, other = cluster

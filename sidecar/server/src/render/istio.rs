@@ -114,6 +114,12 @@ impl Istio {
                 bail!(project.file.error_at("identity", cause));
             }
         }
+        for (name, upstream) in &project.config.upstreams {
+            if upstream.ca_file.as_ref().is_some_and(|file| file.is_relative()) {
+                let cause = "on Istio, give the absolute path at which the proxy's container has this file";
+                bail!(project.file.error_at(&format!("upstreams/{name}/ca_file"), cause));
+            }
+        }
         let pulls_itself = self.attach == Attachment::EnvoyFilter && self.sources.pull_secret.is_some();
         ensure!(!pulls_itself, "an EnvoyFilter cannot name a pull secret; use --attach wasm-plugin");
         Ok(())
