@@ -8,7 +8,7 @@ SIDECAR_PORT ?= 8081
 export SIGNALBOX
 export PATH := $(PATH):$(CACHE)/bin
 
-.PHONY: run build dist test test-mesh lint bench drill fuzz
+.PHONY: run build dist test-build test test-mesh lint bench drill fuzz
 
 run: build ## Serve examples/helpdesk
 	exec $(SIGNALBOX) up -c examples/helpdesk/signalbox.yaml --port $(PORT) --sidecar-port $(SIDECAR_PORT)
@@ -21,9 +21,11 @@ dist: build ## Pack the binary, the examples and the docs
 	scripts/dist $(SIGNALBOX) $(dir $(SIGNALBOX))../dist
 
 # Tests use the release profile, and build the binary with them, so that nothing is compiled twice.
-test: ## Run every test
+test-build:
 	scripts/setup build runtime test
 	cargo build --release --locked --bins --tests
+
+test: test-build ## Run every test
 	cargo test --release --locked
 	$(VENV)/pytest
 
@@ -31,8 +33,8 @@ test: ## Run every test
 # the one case that expects a client's credential to follow a request there is left out.
 ON_ISTIO := -p istio tests/test_data_path.py tests/test_policy.py -k "not (credential_stays and None)"
 test-mesh: export PYTHONPATH := tests
-test-mesh: build ## Check the manifests against Istio's CRDs in the folder CRDS, and run on the oldest Envoy too
-	scripts/setup test mesh
+test-mesh: test-build ## Check the manifests against Istio's CRDs in the folder CRDS, and run on the oldest Envoy too
+	scripts/setup mesh
 	CRDS="$(CRDS)" $(VENV)/pytest tests/mesh/check_*.py
 	$(VENV)/pytest $(ON_ISTIO)
 	SIGNALBOX_ENVOY=$(CACHE)/bin/envoy-oldest $(VENV)/pytest $(ON_ISTIO) tests/test_failures.py
