@@ -30,7 +30,7 @@ def port_of(server: Server) -> int:
     return int(server.url.rpartition(":")[2])
 
 
-def median_ms(server: Server, path: str, payload: bytes, times: int = 150) -> float:
+def median_ms(server: Server, path: str, payload: bytes, times: int = 100) -> float:
     connection, taken = http.client.HTTPConnection("127.0.0.1", port_of(server)), []
     for _ in range(times):
         started = time.perf_counter()
@@ -62,9 +62,9 @@ async def send(envoy: Server, payload: bytes) -> tuple[int, asyncio.StreamReader
     return int((await reader.readline()).split()[1]), reader, writer
 
 
-async def streams(envoy: Server, sidecar: Server) -> dict[str, float]:
+async def streams(case: str, envoy: Server, sidecar: Server) -> dict[str, float]:
     async def open_one(number: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        status, reader, writer = await send(envoy, body("streams", f"question {number}", 4, stream=True))
+        status, reader, writer = await send(envoy, body(case, f"question {number}", 4, stream=True))
         assert status == 200, status
         await reader.readuntil(b"word ")
         return reader, writer
@@ -149,6 +149,7 @@ def main() -> None:
                 {"requested_model": "one", **looped, "loop": {"max_steps": 1}},
                 {"requested_model": "many", **looped, "loop": {"max_steps": 1 + EXTRA_TURNS}},
                 {"requested_model": "streams", "upstream": "streams", "tools": "get_order"},
+                {"requested_model": "passed", "upstream": "streams"},
                 {"requested_model": "agents", "capability": "help"},
                 {"upstream": "plain"},
             ],
@@ -158,7 +159,8 @@ def main() -> None:
         envoy = rig.envoy(path, sidecar, "single")
         median_ms(envoy, CHAT_PATH, body("one"), 5)
         report = {
-            "streams": asyncio.run(streams(envoy, sidecar)),
+            "streams": asyncio.run(streams("streams", envoy, sidecar)),
+            "streams_without_loop": asyncio.run(streams("passed", rig.envoy(path, sidecar, "single"), sidecar)),
             "overload": asyncio.run(overload(envoy)),
             "turns": turns(envoy, model),
             "kill": asyncio.run(kill(envoy, agents[0])),

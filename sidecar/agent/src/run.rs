@@ -16,7 +16,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::Value;
 use signalbox_core::mask::Masker;
 use signalbox_core::reply::Reply;
@@ -96,7 +96,8 @@ impl Loops {
     }
 
     /// Answers `body`. Dropping the future, or the response's stream, cancels all but a write that has begun.
-    pub async fn serve(self: &Arc<Self>, job: Job, body: Bytes) -> Response {
+    pub async fn serve(self: &Arc<Self>, mut job: Job, body: Bytes) -> Response {
+        job.headers.values_mut().for_each(detach);
         let api = job.ticket.api;
         let admitted = Arc::clone(&self.places)
             .try_acquire_owned()
@@ -115,6 +116,13 @@ impl Loops {
         };
         let task = tokio::spawn(tracing::Instrument::in_current_span(finish));
         outlet.respond(AbortOnDropHandle::new(task), keep_alive).await
+    }
+}
+
+/// A header's value is a view of its connection's read buffer, and would keep all of that alive for the whole stream.
+fn detach(value: &mut HeaderValue) {
+    if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+        *value = copy;
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use signalbox_protocol::understand::Priority;
 
-/// What one turn costs each priority, from low to urgent. While all four wait, their shares are 1 : 4 : 16 : 64.
-const STRIDES: [u64; 4] = [64, 16, 4, 1];
+/// What one turn costs each priority, from low to urgent. Each gets 16 turns for one of the priority below it.
+const STRIDES: [u64; 4] = [4_096, 256, 16, 1];
 /// Each priority keeps this fraction of the places, however many more urgent requests come.
 const RESERVED_FRACTION: usize = 16;
 

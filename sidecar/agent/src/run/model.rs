@@ -170,6 +170,8 @@ impl Run {
             let turn = self.dialect.read(whole).ok_or_else(unreadable)?;
             return Ok((turn, Vec::new(), started.elapsed().as_micros() as u64));
         }
+        // They would keep a second read buffer alive for the whole stream.
+        *response.headers_mut() = Default::default();
         let (mut decoder, mut whole, mut held) = (sse::Decoder::default(), Value::Null, Vec::new());
         let (mut received, mut has_ended, mut began) = (0, false, None);
         let mut is_open = true;

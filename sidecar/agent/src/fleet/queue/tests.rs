@@ -7,15 +7,21 @@ fn serve(queue: &mut Queue<Priority>) -> Priority {
     queue.take(|waiting| *waiting == next, true).unwrap()
 }
 
+fn serve_and_requeue(queue: &mut Queue<Priority>) -> Priority {
+    let served = serve(queue);
+    queue.push(served, served, usize::MAX);
+    served
+}
+
 #[test]
 fn every_priority_gets_its_share_while_all_wait() {
     let mut queue = Queue::default();
-    for priority in [Low, Normal, High, Urgent].repeat(1_000) {
+    for priority in [Low, Normal, High, Urgent].repeat(2) {
         queue.push(priority, priority, usize::MAX);
     }
-    let served: Vec<_> = (0..850).map(|_| serve(&mut queue)).collect();
+    let served: Vec<_> = (0..8_738).map(|_| serve_and_requeue(&mut queue)).collect();
     let count = |priority| served.iter().filter(|served| **served == priority).count();
-    assert_eq!([Low, Normal, High, Urgent].map(count), [10, 40, 160, 640]);
+    assert_eq!([Low, Normal, High, Urgent].map(count), [2, 32, 512, 8_192]);
 }
 
 #[test]
