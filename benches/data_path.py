@@ -103,7 +103,7 @@ class Bench:
                     while not request.endswith(b"}"):
                         request += wire.recv(MB)
                     wire.sendall(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
-                    for _ in range(count if b"stream" in request else 0):
+                    for _ in range(count if b'"stream"' in request else 0):
                         wire.sendall(event)
                         arrived.acquire(timeout=10)
 

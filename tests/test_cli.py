@@ -121,7 +121,10 @@ def test_one_variable_points_the_helpdesk_at_a_real_server(tmp_path):
     shutil.copytree(
         ROOT / "examples/helpdesk", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".signalbox")
     )
-    with Upstream("real") as model, Up(tmp_path, None, env={"SIGNALBOX_UPSTREAM_URL": model.url + "/v1"}) as stack:
+    with (
+        Upstream("real") as model,
+        Up(tmp_path, None, env={"SIGNALBOX_UPSTREAM_URL": f"http://localhost:{model.server_port}/v1"}) as stack,
+    ):
         for question in ["Good morning!", "How do I reset my password?"]:
             assert stack.post(chat(question), {"authorization": "Bearer mine"}).text == "real"
             assert (model.last.path, model.last.headers["authorization"]) == ("/v1/chat/completions", "Bearer mine")
@@ -163,7 +166,9 @@ def test_an_upstreams_certificate_is_verified(tmp_path):
         }
         routes = [{"requested_model": name, "upstream": name} for name in upstreams]
         with Up(tmp_path, {"upstreams": upstreams, "routes": routes}) as stack:
-            assert [stack.post({**chat("hi"), "model": name}).status for name in upstreams] == [200, 503, 503]
+            trusted, *refused = (stack.post({**chat("hi"), "model": name}) for name in upstreams)
+            assert trusted.status == 200 and len(model.requests) == 1
+            assert all(reply.status == 503 and b"upstream connect error" in reply.body for reply in refused)
 
 
 def documented_configs():

@@ -17,22 +17,10 @@ from harness import ROOT, TOKEN, Split, Upstream, chat, free_port, request, wait
 from harness.upstream import answer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect, sync_playwright
-from shop import REFUND_PASSAGE, REFUND_QUESTION, Shop, long_chat
+from shop import REFUND_PASSAGE, REFUND_QUESTION, long_chat
 
 ORDER_QUESTION = "Where is my order 20270001?"
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with Shop() as shop:
-        yield shop
-
-
-@pytest.fixture
-def shop(servers):
-    servers.reset()
-    return servers
 
 
 @pytest.fixture(scope="module")

@@ -52,7 +52,9 @@ impl Endpoint {
 
     fn cluster(&self, name: &str, ca_file: &Path, http2: bool) -> Value {
         let is_ip = self.host.parse::<IpAddr>().is_ok();
-        let address = json!({"socket_address": {"address": self.host, "port_value": self.port}});
+        // Envoy's resolver does not find `localhost` on every machine.
+        let reached_at = if self.host == "localhost" { "127.0.0.1" } else { &self.host };
+        let address = json!({"socket_address": {"address": reached_at, "port_value": self.port}});
         let protocol = match (http2, self.tls) {
             (true, _) => ("explicit_http_config", json!({"http2_protocol_options": {}})),
             (false, true) => ("auto_config", json!({})),
@@ -60,7 +62,7 @@ impl Endpoint {
         };
         let mut cluster = json!({
             "name": name,
-            "type": if is_ip { "STATIC" } else { "STRICT_DNS" },
+            "type": if reached_at.parse::<IpAddr>().is_ok() { "STATIC" } else { "STRICT_DNS" },
             "dns_lookup_family": "V4_PREFERRED",
             "connect_timeout": "5s",
             "circuit_breakers": {"thresholds": [{
