@@ -45,7 +45,8 @@ lint: ## Check formatting and lints
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --release --locked --all-targets -- -D warnings
-	cargo clippy --locked --package signalbox-filter --profile filter --target wasm32-wasip1 -- -D warnings
+	RUSTFLAGS=-Ctarget-feature=+simd128 \
+		cargo clippy --locked --package signalbox-filter --profile filter --target wasm32-wasip1 -- -D warnings
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy

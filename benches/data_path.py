@@ -129,18 +129,18 @@ class Bench:
 
     def sizes(self) -> Rows:
         """A window of 65,536 tokens. Memory is the rise of Envoy's peak, so sizes go up."""
-        yield "One chat", "Added CPU when new, ms", "As the next turn, ms", "New, µs a KB", "Peak rise, MB"
-        bare, single = self.envoy("bare"), self.rig.envoy(self.config, self.sidecar, "single")
+        yield "One chat", "Envoy's CPU when new, ms", "As the next turn, ms", "New, µs a KB", "Peak rise, MB"
+        single = self.envoy("single")
 
-        def added_ms(bodies: Sequence[str]) -> float:
-            def cost(envoy: Server, body: bytes) -> float:
-                before = envoy.cpu_seconds()
-                post(envoy.url + CHAT_PATH, body)
-                return envoy.cpu_seconds() - before
+        def cost(body: str) -> float:
+            before = single.cpu_seconds()
+            post(single.url + CHAT_PATH, body.encode())
+            return single.cpu_seconds() - before
 
-            return statistics.median(cost(single, body.encode()) - cost(bare, body.encode()) for body in bodies) * 1e3
+        def cpu_ms(bodies: Sequence[str]) -> float:
+            return statistics.median(map(cost, bodies)) * 1e3
 
-        added_ms([self.workload.chat(25 * KB, model="wide") for _ in range(20)])
+        cpu_ms([self.workload.chat(25 * KB, model="wide") for _ in range(20)])
         start = single.megabytes()
         Path(f"/proc/{single.process.pid}/clear_refs").write_text("5")
         for size, messages in [
@@ -152,8 +152,8 @@ class Bench:
             (15 * MB + MB // 2, 30_000),
         ]:
             chats = [self.workload.chat(size, 2, "wide", size // messages) for _ in range(5)]
-            new = added_ms(chats)
-            following = added_ms([chat.replace(FRESH, "again") for chat in chats])
+            new = cpu_ms(chats)
+            following = cpu_ms([chat.replace(FRESH, "again") for chat in chats])
             label = f"{size / KB:,.0f} KB, {messages:,} messages"
             yield (
                 label,
@@ -186,7 +186,7 @@ class Bench:
             )
 
     def edits(self) -> Rows:
-        """Each config is compiled once beforehand, so that fitting does not starve the load generator of its core."""
+        """A new threshold changes the classifier's part with no fitting, which would starve the load generator."""
         yield "Slowest request, ms, 4 connections", "No edit", "With edits"
         original = self.workload.config(self.model.url)
         config, sidecar = self._stack("edited")

@@ -151,7 +151,7 @@ class Rig(ExitStack):
         path.write_text(json.dumps(bootstrap))
         program = os.environ.get("SIGNALBOX_ENVOY") or shutil.which("envoy")
         server = self.spawn(port, program, "-c", path, "--concurrency", workers, "--disable-hot-restart", "-l", "error")
-        wait_for(lambda: post(server.url + CHAT_PATH, b'{"messages": []}'), 60)
+        wait_for(lambda: post(server.url + CHAT_PATH, b'{"messages": []}') is not None, 60)
         if workers == 1:
             server.pin(MEASURED_CORE)
         return server
