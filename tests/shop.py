@@ -6,7 +6,7 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import SMOL, Upstream, user
+from harness import CACHE, SMOL, Upstream, user
 from tokenizers import Tokenizer
 
 WINDOW = 600
@@ -99,10 +99,7 @@ def long_chat(turns, question=WEATHER_QUESTION):
 @functools.cache
 def smol_tokenizer():
     """Hugging Face's own Python tokenizer, on the file that the sidecar downloaded."""
-    cache = os.environ.get("SIGNALBOX_CACHE") or Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "signalbox"
-    )
-    root = Path(os.environ["HF_HOME"], "signalbox") if os.environ.get("HF_HOME") else Path(cache)
+    root = Path(os.environ["HF_HOME"], "signalbox") if os.environ.get("HF_HOME") else CACHE
     return Tokenizer.from_file(str(root / "models" / SMOL / "main/tokenizer.json"))
 
 

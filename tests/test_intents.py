@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import Split, Up, Upstream, chat, signalbox, write_files
+from harness import CACHE, Split, Up, Upstream, chat, signalbox, write_files
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -190,6 +190,10 @@ def test_check_names_the_line_of_a_rule_that_captures_another_intents_examples(t
 def test_replicas_build_the_same_bundle_from_empty_caches(tmp_path):
     model = export_encoder(tmp_path / "encoder", "model_quantized.onnx")
     project(tmp_path, intents={"encoder": str(model), "examples": EXAMPLES})
+    for name in ["one", "other"]:
+        # ONNX Runtime is looked for in the cache too.
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "lib").symlink_to(CACHE / "lib")
     one = report(tmp_path, "check", env={"SIGNALBOX_CACHE": str(tmp_path / "one"), "RAYON_NUM_THREADS": "1"})
     other = report(tmp_path, "check", env={"SIGNALBOX_CACHE": str(tmp_path / "other")})
     assert one["bundle"] == other["bundle"]

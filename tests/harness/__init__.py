@@ -1,10 +1,11 @@
 """Runs the real binary and a real Envoy. Only model servers and tools' back ends are scripted."""
 
 from .client import Response, chat, h2_request, request, user
-from .stack import MODES, ROOT, SMOL, TOKEN, Split, Up, free_port, signalbox, wait_for, write_files
+from .stack import CACHE, MODES, ROOT, SMOL, TOKEN, Split, Up, free_port, signalbox, wait_for, write_files
 from .upstream import Upstream
 
 __all__ = [
+    "CACHE",
     "MODES",
     "ROOT",
     "SMOL",

@@ -15,6 +15,8 @@ from .client import request
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("SIGNALBOX", str(ROOT / "target/release/signalbox"))
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("SIGNALBOX_CACHE") or USER_CACHE / "signalbox")
 MODES = ["single", "pair"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKEN = "token-of-the-tests"
