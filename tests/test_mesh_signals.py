@@ -229,7 +229,7 @@ def test_the_console_explains_a_message_and_calls_nothing_unless_asked(stack, sh
         expect(page.locator("#intent tr").first).to_contain_text(re.compile(r"refund.*\d%"))
         expect(page.locator("#route")).to_contain_text("large")
         expect(page.locator("#passages")).to_contain_text(
-            re.compile(rf"BM25 \d\.\d\d · cosine 0\.\d\d{REFUND_PASSAGE}")
+            re.compile(rf"BM25 \d\.\d\d · cosine 0\.\d\dRefunds\s{REFUND_PASSAGE}")
         )
         expect(page.locator("#budget")).to_contain_text("of 100,000")
         assert page.locator("#budget .bar span").nth(1).bounding_box()["width"] > 5
