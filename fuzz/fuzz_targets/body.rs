@@ -50,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let document = Document::parse(sent.as_bytes(), 68).unwrap();
     let patched = Conversation::read(&document, api).unwrap();
     let total = COUNTER
-        .conversation(&patched, window.media_tokens)
+        .conversation(&patched, Some(window))
         .tokens
         .saturating_add(patched.max_reply_tokens.unwrap_or(1));
     assert!(total <= window.size, "{total} tokens in {}: {sent}", window.size);

@@ -25,7 +25,6 @@ use crate::head::Head;
 use crate::json::{Document, JsonError};
 use crate::reply::{Answer, Reply};
 use crate::route::{Facts, Grants, Plan};
-use crate::tokens::DEFAULT_MEDIA_TOKENS;
 use crate::understand::History;
 
 /// How many earlier turns, and how much of each one's end, a later tier is shown.
@@ -221,9 +220,7 @@ impl Exchange {
         let input_tokens = |upstream: Option<usize>| {
             *counted.entry(upstream).or_insert_with(|| {
                 let upstream = upstream.or(home).and_then(|position| policy.upstreams.get(position));
-                let media_tokens =
-                    upstream.and_then(|upstream| upstream.window).map_or(DEFAULT_MEDIA_TOKENS, |w| w.media_tokens);
-                self.bundle.counter(upstream).conversation(conversation, media_tokens).tokens
+                self.bundle.counter(upstream).conversation(conversation, upstream.and_then(|it| it.window)).tokens
             })
         };
         let routes =

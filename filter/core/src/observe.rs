@@ -1,13 +1,15 @@
 //! Watches a reply go by, for its token usage and its first token. It never holds or changes a byte.
 
+use std::sync::LazyLock;
+
 use memchr::memmem::Finder;
 use serde::Deserialize;
 use signalbox_protocol::report::Usage;
-use std::sync::LazyLock;
+
+use crate::tokens::rough_count;
 
 /// Usage stands near the end of a body or an event, so only this much of either is kept.
 const TAIL_BYTES: usize = 16 << 10;
-const BYTES_A_TOKEN: usize = 4;
 /// The keys under which the three APIs stream what the model writes.
 const TEXT_KEYS: [&[u8]; 8] = [
     b"\"content",
@@ -95,7 +97,7 @@ impl Observer {
         let output = output.filter(|&output| output > 1 || self.text_events <= 1);
         Usage {
             input: read.unwrap_or_else(input),
-            output: output.unwrap_or(self.text_events.max(self.written_bytes.div_ceil(BYTES_A_TOKEN)) as u64),
+            output: output.unwrap_or(rough_count(self.written_bytes).max(self.text_events as u64)),
             estimated: read.is_none() || output.is_none(),
         }
     }

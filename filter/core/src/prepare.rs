@@ -69,9 +69,7 @@ impl Recipe<'_> {
         if let Some(best) = passages.first_mut() {
             best.push_str(passages::CLOSING);
         }
-        let media_tokens = self.window.map_or(0, |window| window.media_tokens);
-        let fitter =
-            Fitter { meter: Meter { counter: self.counter, conversation, media_tokens }, prompt, passages: &passages };
+        let fitter = Fitter { meter: Meter::new(self.counter, conversation, self.window), prompt, passages: &passages };
         let cuts = match self.window {
             Some(window) => fitter.fit(window, self.overflow).map_err(|too_long| refuse(conversation.api, too_long))?,
             None => fitter.untouched(),

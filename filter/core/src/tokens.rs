@@ -2,11 +2,13 @@
 
 mod cache;
 mod text;
+mod words;
 
+use signalbox_protocol::policy::Window;
 use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
-use tokenizers::Tokenizer;
 
 use self::cache::Cache;
+use self::text::TextCounter;
 use crate::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
 
 /// The estimate for one image, audio clip or file, unless an upstream sets its own.
@@ -38,7 +40,7 @@ impl Count {
 
 /// One model's tokenizer and chat template, and the counts of messages that it has seen.
 pub struct Counter {
-    tokenizer: Option<Tokenizer>,
+    tokenizer: Option<TextCounter>,
     template: Template,
     never_expands: bool,
     cache: Cache,
@@ -53,7 +55,7 @@ impl Counter {
     /// A counter for `vocabulary`.
     pub fn new(Vocabulary { template, never_expands, tokenizer }: Vocabulary<'_>) -> Result<Self, TokenizerError> {
         let tokenizer = tokenizers::from_json(tokenizer).map_err(|error| TokenizerError(error.to_string()))?;
-        Ok(Self { tokenizer: Some(tokenizer), template, never_expands, cache: Cache::new() })
+        Ok(Self { tokenizer: Some(TextCounter::new(tokenizer)), template, never_expands, cache: Cache::new() })
     }
 
     /// A counter for a model whose tokenizer is not known.
@@ -73,12 +75,12 @@ impl Counter {
 
     /// The tokens of plain text, with no framing and no margin.
     pub fn text(&self, text: &str) -> usize {
-        text::count(self.tokenizer.as_ref(), text)
+        self.tokenizer.as_ref().map_or_else(|| text::estimate(text), |tokenizer| tokenizer.count(text))
     }
 
-    /// All that the model will read of `conversation`.
-    pub fn conversation(&self, conversation: &Conversation<'_>, media_tokens: usize) -> Count {
-        let meter = Meter { counter: self, conversation, media_tokens };
+    /// All that a model with this `window` will read of `conversation`.
+    pub fn conversation(&self, conversation: &Conversation<'_>, window: Option<Window>) -> Count {
+        let meter = Meter::new(self, conversation, window);
         let messages = conversation.messages.iter().map(|message| meter.message(message, Results::Whole));
         messages.fold(meter.surroundings(None), Count::plus)
     }
@@ -102,9 +104,9 @@ impl Counter {
 /// A [`Counter`] applied to the parts of one conversation.
 #[derive(Clone, Copy)]
 pub(crate) struct Meter<'c, 'a> {
-    pub counter: &'c Counter,
+    counter: &'c Counter,
     pub conversation: &'c Conversation<'a>,
-    pub media_tokens: usize,
+    media_tokens: usize,
 }
 
 /// Keeps the cached counts of one JSON text apart when it is counted in different ways.
@@ -117,7 +119,11 @@ enum Reading {
     Addition,
 }
 
-impl<'a> Meter<'_, 'a> {
+impl<'c, 'a> Meter<'c, 'a> {
+    pub fn new(counter: &'c Counter, conversation: &'c Conversation<'a>, window: Option<Window>) -> Self {
+        Self { counter, conversation, media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens) }
+    }
+
     pub fn message(&self, message: &Message<'a>, results: Results) -> Count {
         let reading = match results {
             Results::Shortened if self.conversation.has_long_result(message) => Reading::ShortenedMessage,
@@ -205,6 +211,11 @@ impl<'a> Meter<'_, 'a> {
         ];
         Some(Count::new(sum(content.chain(schemas).chain(fixed)), false).tokens)
     }
+}
+
+/// Stands in for the usage that a reply did not report, from the size of what was sent or written.
+pub fn rough_count(bytes: usize) -> u64 {
+    bytes.div_ceil(4) as u64
 }
 
 /// Adds without overflowing.

@@ -8,7 +8,6 @@ use signalbox_core::conversation::Conversation;
 use signalbox_core::exchange::{Exchange, Proxy, Step};
 use signalbox_core::head::Head;
 use signalbox_core::json::Document;
-use signalbox_core::tokens::DEFAULT_MEDIA_TOKENS;
 use signalbox_protocol::callout::{Caller, Passage, Skipped, Verdict};
 use signalbox_protocol::plugin::Role;
 use signalbox_protocol::policy::Api;
@@ -179,10 +178,7 @@ fn count(generation: &Generation, upstream: Option<&str>, api: Api, body: &[u8])
     let window = upstream.and_then(|upstream| upstream.window);
     let document = Document::parse(body, generation.bundle.policy.limits.max_json_depth).ok()?;
     let conversation = Conversation::read(&document, api).ok()?;
-    let count = generation
-        .bundle
-        .counter(upstream)
-        .conversation(&conversation, window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens));
+    let count = generation.bundle.counter(upstream).conversation(&conversation, window);
     Some(Tokens {
         input: count.tokens,
         exact: count.exact,

@@ -9,10 +9,10 @@ use signalbox_protocol::policy::{Action, Carrier, Route, Upstream};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Lease, Release, Service};
 
-use super::forward::BYTES_A_TOKEN;
 use super::{Exchange, Forward, HeaderEdit, Proxy};
 use crate::conversation::Conversation;
 use crate::route::Plan;
+use crate::tokens::rough_count;
 
 impl Exchange {
     /// The slot that the request holds or waits for at an agent.
@@ -91,7 +91,7 @@ impl Exchange {
             return Err(Refusal::new(Cause::Unavailable, message));
         }
         let text = conversation.document.text();
-        self.input_estimate = text.len().div_ceil(BYTES_A_TOKEN) as u64;
+        self.input_estimate = rough_count(text.len());
         self.record.kb_version = kb_version;
         let is_named = plan.target().is_some_and(|target| target.upstream.is_some());
         self.record.upstream = plan.upstream.filter(|_| is_named).map(|upstream| upstream.name.clone());

@@ -14,10 +14,9 @@ use crate::json::Document;
 use crate::mask::Masker;
 use crate::prepare::Recipe;
 use crate::route::Plan;
-use crate::tokens::DEFAULT_MEDIA_TOKENS;
+use crate::tokens::rough_count;
 
 const CREDENTIAL_PARAMETERS: [&str; 4] = ["key", "api_key", "api-key", "access_token"];
-pub(super) const BYTES_A_TOKEN: usize = 4;
 
 /// How a request is changed before Envoy routes it.
 #[derive(Debug, Default)]
@@ -88,7 +87,7 @@ impl Exchange {
 
         let sent = prepared.body.as_deref().unwrap_or(conversation.document.text());
         let counted = self.is_metered().then(|| count(&recipe, sent, conversation.api)).flatten();
-        self.input_estimate = counted.unwrap_or(sent.len().div_ceil(BYTES_A_TOKEN)) as u64;
+        self.input_estimate = counted.unwrap_or(rough_count(sent.len()));
         self.record.upstream = plan.upstream.map(|upstream| upstream.name.clone());
         self.record.trimmed = prepared.trimmed;
         if let Some(Grounding { version, passages }) = grounding {
@@ -154,8 +153,7 @@ impl Exchange {
     }
 }
 
-fn count(recipe: &Recipe<'_>, body: &str, api: Api) -> Option<usize> {
+fn count(recipe: &Recipe<'_>, body: &str, api: Api) -> Option<u64> {
     let document = Document::parse(body.as_bytes(), usize::MAX).ok()?;
-    let media_tokens = recipe.window.map_or(DEFAULT_MEDIA_TOKENS, |window| window.media_tokens);
-    Some(recipe.counter.conversation(&Conversation::read(&document, api).ok()?, media_tokens).tokens)
+    Some(recipe.counter.conversation(&Conversation::read(&document, api).ok()?, recipe.window).tokens as u64)
 }

@@ -25,7 +25,21 @@ impl Cache {
     }
 
     pub fn get_or_count(&self, text: &str, variant: u64, count: impl FnOnce() -> usize) -> usize {
-        let hash = xxh3_64_with_seed(text.as_bytes(), self.seed ^ variant);
+        self.get_or(xxh3_64_with_seed(text.as_bytes(), self.seed ^ variant), count)
+    }
+
+    /// For a word's bytes, padded with zeros. XXH3 needs a 128-bit product, which wasm has to emulate.
+    #[inline]
+    pub fn get_or_count_word(&self, word: u128, count: impl FnOnce() -> usize) -> usize {
+        let mix = |value: u64| {
+            let product = (value ^ value >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            product ^ product >> 29
+        };
+        self.get_or(mix(mix(word as u64 ^ self.seed) ^ (word >> 64) as u64), count)
+    }
+
+    #[inline]
+    fn get_or(&self, hash: u64, count: impl FnOnce() -> usize) -> usize {
         let (tag, Some(set)) = (hash & !COUNT_BITS, self.sets.get(hash as usize % SETS)) else { return count() };
         if let Some(stored) = set.iter().map(|slot| slot.load(Relaxed)).find(|stored| stored & !COUNT_BITS == tag) {
             return (stored & COUNT_BITS) as usize;

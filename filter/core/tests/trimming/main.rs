@@ -25,7 +25,12 @@ fn apply(recipe: Recipe<'_>, api: Api, body: &str) -> Result<Prepared, Refusal> 
 }
 
 fn count(counter: &Counter, api: Api, body: &str) -> usize {
-    counter.conversation(&Conversation::read(&Document::parse(body.as_bytes(), 16).unwrap(), api).unwrap(), 100).tokens
+    counter
+        .conversation(
+            &Conversation::read(&Document::parse(body.as_bytes(), 16).unwrap(), api).unwrap(),
+            recipe(counter, 0).window,
+        )
+        .tokens
 }
 
 fn messages(api: Api, body: &str) -> Vec<Value> {

@@ -153,7 +153,7 @@ impl Prober<'_> {
     fn counts(&self, counter: &Counter, turns: &Turns<'_>) -> Option<(usize, usize)> {
         let body = json!({"messages": messages(turns)}).to_string();
         let document = Document::parse(body.as_bytes(), 8).ok()?;
-        let summed = counter.conversation(&Conversation::read(&document, Api::Chat).ok()?, 0);
+        let summed = counter.conversation(&Conversation::read(&document, Api::Chat).ok()?, None);
         Some((counter.text(&self.render(turns, None)?), summed.tokens))
     }
 }

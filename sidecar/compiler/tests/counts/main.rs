@@ -26,7 +26,7 @@ fn contents(row: &Value) -> impl Iterator<Item = &str> {
 
 fn count(counter: &Counter, body: &Value) -> Count {
     let body = body.to_string();
-    counter.conversation(&Conversation::read(&Document::parse(body.as_bytes(), 8).unwrap(), Api::Chat).unwrap(), 0)
+    counter.conversation(&Conversation::read(&Document::parse(body.as_bytes(), 8).unwrap(), Api::Chat).unwrap(), None)
 }
 
 #[test]
@@ -72,6 +72,52 @@ fn any_text_is_counted_as_tiktoken_would() {
             })
             .collect();
         assert_eq!(counter.text(&text), tiktoken_rs::o200k_base_singleton().count_ordinary(&text), "{text:?}");
+    }
+}
+
+/// Words are counted apart and remembered, which must change no count.
+#[test]
+fn remembered_words_are_counted_as_the_whole_text_would_be() {
+    let file = ModelSource::locate(SMOLLM2, Path::new(".")).unwrap().file("tokenizer.json").unwrap();
+    let smollm2 = tokenizers::from_file(file).unwrap();
+    let by_smollm2 = |text: &str| {
+        let mut tokens = Vec::new();
+        smollm2.encode_into(text, &tokenizers::EncodeOptions::no_specials(), &mut tokens).unwrap();
+        tokens.len()
+    };
+    let by_o200k = |text: &str| tiktoken_rs::o200k_base_singleton().count_ordinary(text);
+    let parts = [
+        " ",
+        " ",
+        " ",
+        " ",
+        "  ",
+        "\n",
+        "\t",
+        "\0",
+        "\u{a0}",
+        "a",
+        "the",
+        "The",
+        "internationalisation",
+        "'s",
+        "'",
+        ".",
+        "/",
+        "7",
+        "2027",
+        "½",
+        "é",
+        "\u{301}",
+        "退款",
+        "<|im_end|>",
+    ];
+    for (name, reference) in [(SMOLLM2, &by_smollm2 as &dyn Fn(&str) -> usize), ("o200k_base", &by_o200k)] {
+        let (counter, mut random) = (counter(name, Path::new(".")), fastrand::Rng::with_seed(1));
+        for _ in 0..5_000 {
+            let text: String = (0..random.usize(..60)).map(|_| random.choice(parts).unwrap()).collect();
+            assert_eq!(counter.text(&text), reference(&text), "{name}: {text:?}");
+        }
     }
 }
 

@@ -1,0 +1,72 @@
+//! Counts of words seen before. A new message is mostly old words, and in wasm a look-up is several times faster than
+//! the tokenizer's own splitting.
+
+use tokenizers::Tokenizer;
+use tokenizers::pipeline::{Normalizer, PreTokenizer};
+use tokenizers::pre_tokenizers::SplitPattern;
+use wide::u8x16;
+
+use super::cache::Cache;
+
+/// A word is remembered if the space after it stands within this many bytes of its start.
+const BLOCK: usize = 16;
+
+/// Here a word ends between a visible ASCII character and a space, and so holds its punctuation and the space before it.
+pub(super) struct Words(Cache);
+
+impl Words {
+    /// `None` unless `tokenizer` reads each word alike whatever stands beside it, as those of GPT's family do.
+    pub fn of(tokenizer: &Tokenizer) -> Option<Self> {
+        let steps = match tokenizer.get_pre_tokenizer() {
+            PreTokenizer::Sequence(sequence) => sequence.pre_tokenizers(),
+            only => std::slice::from_ref(only),
+        };
+        // The tokenizer is built with no regex engine, so it runs only the patterns of that family.
+        let is_pattern = |step: &PreTokenizer| matches!(step, PreTokenizer::Split(it) if matches!(it.pattern, SplitPattern::Regex(_)));
+        let mut added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let keeps_words_apart = steps.iter().any(is_pattern)
+            && steps
+                .iter()
+                .all(|step| is_pattern(step) || matches!(step, PreTokenizer::Digits(_) | PreTokenizer::None))
+            && tokenizer.get_normalizers().iter().all(|normalizer| matches!(normalizer, Normalizer::NFC(_)))
+            && tokenizer.get_piece_normalizer().is_none()
+            && added.all(|(_, it)| !it.rstrip && !it.single_word && !it.content.trim_start_matches(' ').contains(' '));
+        keeps_words_apart.then(|| Self(Cache::new()))
+    }
+
+    /// The tokens of `text`. Its long words are joined, and tokenized in one call.
+    pub fn count(&self, text: &str, mut tokenize: impl FnMut(&str) -> usize) -> usize {
+        let (mut total, mut long_words, mut rest) = (0_usize, String::new(), text);
+        while let Some(block) = rest.as_bytes().first_chunk() {
+            let short = word_end(block);
+            let Some((word, after)) = rest.split_at_checked(short.unwrap_or_else(|| long_word_end(rest))) else {
+                break;
+            };
+            if short.is_some() {
+                let bytes = u128::from_le_bytes(*block) & !u128::MAX.wrapping_shl((word.len() as u32).wrapping_mul(8));
+                total = total.saturating_add(self.0.get_or_count_word(bytes, || tokenize(word)));
+            } else {
+                long_words.push_str(word);
+            }
+            rest = after;
+        }
+        long_words.push_str(rest);
+        total.saturating_add(tokenize(&long_words))
+    }
+}
+
+/// Where the first word that ends within `block` does.
+#[inline]
+fn word_end(block: &[u8; BLOCK]) -> Option<usize> {
+    let block = u8x16::from(*block);
+    let visible = block.max(u8x16::splat(b'!')).min(u8x16::splat(b'~')).simd_eq(block).to_bitmask();
+    let ends = block.simd_eq(u8x16::splat(b' ')).to_bitmask() & visible << 1;
+    (ends != 0).then(|| ends.trailing_zeros() as usize)
+}
+
+fn long_word_end(text: &str) -> usize {
+    // Blocks overlap, so that every two neighbours stand in one.
+    let mut blocks = (0..text.len()).step_by(BLOCK - 1);
+    let end = blocks.find_map(|start| start.checked_add(word_end(text.as_bytes().get(start..)?.first_chunk()?)?));
+    end.unwrap_or(text.len())
+}
