@@ -146,7 +146,7 @@ fn open_encoder(config: &IntentsConfig, base_dir: &Path) -> Result<Option<Encode
     if config.encoder.0.model == config::NO_ENCODER {
         return Ok(None);
     }
-    let model = Embedder::open(&config.encoder, base_dir)?;
+    let model = Embedder::open_with_middle_layer(&config.encoder, base_dir)?;
     let tokenizer = ModelSource::locate(&config.encoder.0.model, base_dir)?.file("tokenizer.json")?;
     Ok(Some(Encoder { model, tokenizer }))
 }

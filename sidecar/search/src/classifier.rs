@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use signalbox_files::{FileError, ModelSource, read_text};
 
-use crate::model::{Lane, Transformer};
+use crate::model::{Lane, Layers, Transformer};
 use crate::{Error, Result, Runtime};
 
 const MAX_TOKENS: usize = 128;
@@ -31,7 +31,7 @@ impl Classifier {
         let path = source.file("config.json")?;
         let config: ModelConfig =
             serde_json::from_str(&read_text(&path)?).map_err(|cause| FileError::new(&path, cause))?;
-        let model = Transformer::open(name, &source, file, Some(Runtime::Tract), MAX_TOKENS)?;
+        let model = Transformer::open(name, &source, file, Some(Runtime::Tract), MAX_TOKENS, Layers::Last)?;
         let mut identity = blake3::Hasher::new();
         for file in &model.files {
             identity.update_reader(std::fs::File::open(file)?)?;

@@ -15,7 +15,7 @@ pub use self::config::{DEFAULT_MODEL, EmbedderConfig, EmbedderSettings, MULTILIN
 use self::profile::Profile;
 use self::remote::Server;
 use crate::analysis::latin_share;
-use crate::model::{Lane, Output, Transformer, Vocabulary};
+use crate::model::{Lane, Layers, Output, Transformer, Vocabulary};
 use crate::{Error, Result, cores, dot};
 
 /// Fewer texts than this do not repay starting a thread and its session.
@@ -40,31 +40,45 @@ pub struct Embedder {
 impl Embedder {
     /// Loads the model, downloading it if need be. Equal configs share one instance.
     pub fn open(config: &EmbedderConfig, base_dir: &Path) -> Result<Arc<Self>> {
-        type Key = (EmbedderSettings, Option<ModelSource>);
+        Self::open_at(config, base_dir, Layers::Last)
+    }
+
+    /// As [`open`](Self::open), but each vector is followed by the mean of the model's middle layer, if that is found.
+    ///
+    /// The last layer is trained to match topics. The middle one still tells a command from a question about it.
+    pub fn open_with_middle_layer(config: &EmbedderConfig, base_dir: &Path) -> Result<Arc<Self>> {
+        Self::open_at(config, base_dir, Layers::LastAndMiddle)
+    }
+
+    fn open_at(config: &EmbedderConfig, base_dir: &Path, layers: Layers) -> Result<Arc<Self>> {
+        type Key = (EmbedderSettings, Option<ModelSource>, Layers);
         static OPEN: Mutex<Vec<(Key, Weak<Embedder>)>> = Mutex::new(Vec::new());
 
         let settings = &config.0;
         let files = if settings.url.is_some() { settings.tokenizer.as_ref() } else { Some(&settings.model) };
-        let key = (settings.clone(), files.map(|name| ModelSource::locate(name, base_dir)).transpose()?);
+        let key = (settings.clone(), files.map(|name| ModelSource::locate(name, base_dir)).transpose()?, layers);
         let mut open = OPEN.lock();
         open.retain(|(_, embedder)| embedder.strong_count() > 0);
         if let Some(shared) = open.iter().filter(|(known, _)| *known == key).find_map(|(_, weak)| weak.upgrade()) {
             return Ok(shared);
         }
-        let embedder = Arc::new(Self::load(settings, key.1.as_ref())?);
+        let embedder = Arc::new(Self::load(settings, key.1.as_ref(), layers)?);
         open.push((key, Arc::downgrade(&embedder)));
         Ok(embedder)
     }
 
-    fn load(settings: &EmbedderSettings, source: Option<&ModelSource>) -> Result<Self> {
+    fn load(settings: &EmbedderSettings, source: Option<&ModelSource>, layers: Layers) -> Result<Self> {
         let name = &settings.model;
         let profile = Profile::of(settings, source.filter(|_| settings.url.is_none()))?;
         let mut identity = blake3::Hasher::new();
         identity.update(serde_json::json!(profile).to_string().as_bytes());
         let (backend, multilingual) = match (&settings.url, source) {
             (None, Some(source)) => {
-                let model =
-                    Transformer::open(name, source, settings.file.as_deref(), settings.runtime, profile.max_tokens)?;
+                let file = settings.file.as_deref();
+                let model = Transformer::open(name, source, file, settings.runtime, profile.max_tokens, layers)?;
+                if model.reads_middle_layer {
+                    identity.update(b"and the middle layer");
+                }
                 for file in &model.files {
                     identity.update_reader(std::fs::File::open(file)?)?;
                 }
@@ -83,7 +97,7 @@ impl Embedder {
             name: name.clone(),
             backend,
             profile,
-            dimensions: settings.dimensions.unwrap_or(0),
+            dimensions: settings.dimensions.filter(|_| layers == Layers::Last).unwrap_or(0),
             multilingual: settings.multilingual.unwrap_or(multilingual),
             fingerprint: identity.finalize().to_hex()[..32].to_owned(),
             baseline: OnceLock::new(),
@@ -193,6 +207,11 @@ impl Embedder {
         self.dimensions
     }
 
+    /// How many layers of equal length a vector is made of.
+    pub fn layers(&self) -> usize {
+        if matches!(&self.backend, Backend::Local(model) if model.reads_middle_layer) { 2 } else { 1 }
+    }
+
     /// Changes whenever the vectors would: it covers the weights, tokenizer, pooling, prefixes and length.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
@@ -215,9 +234,15 @@ impl std::fmt::Debug for Embedder {
     }
 }
 
+fn pool(Output { values, middle, width }: Output, pooling: Pooling) -> Vec<f32> {
+    let mut pooled = pool_layer(&values, width, pooling);
+    pooled.extend(middle.into_iter().flat_map(|tokens| pool_layer(&tokens, width, Pooling::Mean)));
+    pooled
+}
+
 /// A graph that pools for itself gives one row, which every mode leaves as it is. The mean needs no division,
 /// since the vector is normalised next.
-fn pool(Output { values, width }: Output, pooling: Pooling) -> Vec<f32> {
+fn pool_layer(values: &[f32], width: usize, pooling: Pooling) -> Vec<f32> {
     let mut tokens = values.chunks_exact(width.max(1));
     let first = if pooling == Pooling::LastToken { tokens.next_back() } else { tokens.next() };
     let mut pooled = first.unwrap_or_default().to_vec();

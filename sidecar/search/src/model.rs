@@ -2,6 +2,7 @@
 //!
 //! There are no batches: dynamic int8 scales are taken over a whole batch, so a vector would depend on its batch-mates.
 
+mod middle_layer;
 mod onnx_runtime;
 mod tract;
 
@@ -36,9 +37,20 @@ pub(crate) enum Lane {
     Document,
 }
 
-/// A model's first output.
+/// Which of a model's layers are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layers {
+    Last,
+    /// The middle one is left out of a graph in which it cannot be found.
+    LastAndMiddle,
+}
+
+/// What a model makes of a sequence.
 pub(crate) struct Output {
+    /// The graph's first output.
     pub values: Vec<f32>,
+    /// The middle layer's vector of each token, if it is read.
+    pub middle: Option<Vec<f32>>,
     /// The length of the last axis.
     pub width: usize,
 }
@@ -53,6 +65,7 @@ pub(crate) struct Transformer {
     pub tokenizer: Vocabulary,
     engine: Engine,
     max_tokens: usize,
+    pub reads_middle_layer: bool,
     /// The files that decide the model's output.
     pub files: [PathBuf; 2],
 }
@@ -64,6 +77,7 @@ impl Transformer {
         file: Option<&str>,
         runtime: Option<Runtime>,
         max_tokens: usize,
+        layers: Layers,
     ) -> Result<Self> {
         let environment = match runtime {
             Some(Runtime::Tract) => None,
@@ -73,13 +87,25 @@ impl Transformer {
             Some(file) => source.file(file)?,
             None => find_graph(name, source, environment.is_some())?,
         };
+        let middle = match layers {
+            Layers::Last => None,
+            Layers::LastAndMiddle => middle_layer::find(&graph).map_err(|cause| Error::model(name, cause))?,
+        };
+        let reads_middle_layer = middle.is_some();
         let engine = match environment {
-            Some(environment) => Engine::OnnxRuntime(onnx_runtime::Sessions::new(name, environment, &graph)),
-            None => Engine::Tract(tract::Plan::load(&graph).map_err(|cause| Error::model(name, cause))?),
+            Some(environment) => Engine::OnnxRuntime(onnx_runtime::Sessions::new(name, environment, &graph, middle)),
+            None => Engine::Tract(tract::Plan::load(&graph, middle).map_err(|cause| Error::model(name, cause))?),
         };
         let vocabulary = source.file("tokenizer.json")?;
         let tokenizer = Vocabulary::read(&vocabulary)?;
-        Ok(Self { name: name.to_owned(), tokenizer, engine, max_tokens, files: [graph, vocabulary] })
+        Ok(Self {
+            name: name.to_owned(),
+            tokenizer,
+            engine,
+            max_tokens,
+            reads_middle_layer,
+            files: [graph, vocabulary],
+        })
     }
 
     /// Runs the model on a text or a pair of texts, cut to the model's length.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use signalbox_files::ModelSource;
 
 use crate::analysis::latin_share;
-use crate::model::{Lane, Transformer};
+use crate::model::{Lane, Layers, Transformer};
 use crate::{Error, Result, Runtime};
 
 const MAX_TOKENS: usize = 320;
@@ -47,7 +47,14 @@ impl Reranker {
     /// Loads and warms the model, downloading it if need be.
     pub fn open(config: &RerankerConfig, base_dir: &Path) -> Result<Self> {
         let source = ModelSource::locate(&config.model, base_dir)?;
-        let model = Transformer::open(&config.model, &source, config.file.as_deref(), config.runtime, MAX_TOKENS)?;
+        let model = Transformer::open(
+            &config.model,
+            &source,
+            config.file.as_deref(),
+            config.runtime,
+            MAX_TOKENS,
+            Layers::Last,
+        )?;
         let reranker = Self { config: config.clone(), multilingual: model.tokenizer.reads_chinese(), model };
         reranker.logit("warm", "up")?;
         Ok(reranker)

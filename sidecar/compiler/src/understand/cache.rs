@@ -14,7 +14,7 @@ use signalbox_files::write_atomically;
 use super::Result;
 
 /// Part of a fitted model's key. Raise it when fitting changes.
-const FITTING: u32 = 8;
+const FITTING: u32 = 9;
 /// Part of every key. Raise it when the layout of the entries changes.
 const FORMAT: u32 = 1;
 /// Past this many bytes, the entries that were used longest ago are removed.

@@ -53,7 +53,7 @@ impl Default for IntentsConfig {
             rules: Ordered::default(),
             out_of_scope: Vec::new(),
             encoder: EmbedderConfig::default(),
-            sidecar_share: 0.21,
+            sidecar_share: 0.17,
             thresholds: Thresholds::default(),
             overrides: BTreeMap::new(),
             classifier: None,

@@ -8,6 +8,7 @@ mod calibrate;
 mod distil;
 mod encoder_head;
 mod grams;
+mod lens;
 mod linear;
 mod logistic;
 mod minimise;

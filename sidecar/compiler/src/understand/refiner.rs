@@ -6,7 +6,7 @@ mod llm;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ndarray::aview1;
+use ndarray::{Array1, Axis};
 use signalbox_core::understand::belief::Belief;
 use signalbox_core::understand::text::Text;
 use signalbox_core::understand::{History, Model};
@@ -123,11 +123,8 @@ impl SecondTier {
         let tokens = Text::new(text.to_owned());
         Ok(match &self.opinion {
             SecondOpinion::Encoder(encoder, head) => {
-                let candidates = head.weigh(
-                    tokens.view(),
-                    aview1(&encoder.embed_query(text)?),
-                    &self.model.weigh(tokens.view()).logits,
-                );
+                let vector = head.lens.apply(Array1::from(encoder.embed_query(text)?).insert_axis(Axis(0)));
+                let candidates = head.weigh(tokens.view(), vector.row(0), &self.model.weigh(tokens.view()).logits);
                 Belief::calibrated(&candidates, head.calibration.get(language == Language::Zh), |it| {
                     self.model.name(it)
                 })

@@ -8,10 +8,12 @@ use ort::value::Tensor;
 use parking_lot::{Condvar, Mutex};
 use tokenizers::Encoding;
 
-use super::{Lane, Output, input_values};
+use super::{Lane, Output, input_values, middle_layer};
 use crate::{Error, Result, cores};
 
 const VARIABLE: &str = "SIGNALBOX_ONNXRUNTIME";
+/// Where a graph that is loaded from memory finds weights that are in files of their own.
+const EXTERNAL_WEIGHTS_FOLDER: &str = "session.model_external_initializers_file_folder_path";
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 fn named_library() -> Option<PathBuf> {
@@ -44,16 +46,19 @@ pub struct Sessions {
     name: String,
     environment: Environment,
     graph: PathBuf,
+    /// The tensor that is read beside the first output.
+    middle: Option<String>,
     queries: Pool,
     documents: Pool,
 }
 
 impl Sessions {
-    pub fn new(name: &str, environment: Environment, graph: &Path) -> Self {
+    pub fn new(name: &str, environment: Environment, graph: &Path, middle: Option<String>) -> Self {
         Self {
             name: name.to_owned(),
             environment,
             graph: graph.to_owned(),
+            middle,
             queries: Pool::new(),
             documents: Pool::new(),
         }
@@ -71,9 +76,7 @@ impl Sessions {
     fn run_in(&self, slot: &mut Option<Session>, encoding: &Encoding) -> ort::Result<Output> {
         let session = match slot {
             Some(session) => session,
-            None => {
-                slot.insert(Session::builder(&self.environment)?.with_intra_threads(1)?.commit_from_file(&self.graph)?)
-            }
+            None => slot.insert(self.open()?),
         };
         let mut inputs = Vec::new();
         for input in session.inputs() {
@@ -83,7 +86,20 @@ impl Sessions {
         let outputs = session.run(inputs)?;
         let first = outputs.values().next().ok_or_else(|| ort::Error::new("the graph has no output"))?;
         let (shape, values) = first.try_extract_tensor::<f32>()?;
-        Ok(Output { values: values.to_vec(), width: shape.last().map_or(1, |&width| width as usize) })
+        let middle = self.middle.as_ref().and_then(|name| outputs.get(name));
+        Ok(Output {
+            values: values.to_vec(),
+            middle: middle.map(|it| it.try_extract_tensor().map(|(_, values)| values.to_vec())).transpose()?,
+            width: shape.last().map_or(1, |&width| width as usize),
+        })
+    }
+
+    fn open(&self) -> ort::Result<Session> {
+        let mut builder = Session::builder(&self.environment)?.with_intra_threads(1)?;
+        let Some(middle) = &self.middle else { return builder.commit_from_file(&self.graph) };
+        let graph = middle_layer::expose(&self.graph, middle).map_err(|cause| ort::Error::new(cause.to_string()))?;
+        let folder = self.graph.parent().unwrap_or(&self.graph).to_string_lossy();
+        builder.with_config_entry(EXTERNAL_WEIGHTS_FOLDER, folder)?.commit_from_memory(&graph)
     }
 }
 

@@ -37,6 +37,22 @@ fn tract_agrees_with_onnx_runtime() {
 }
 
 #[test]
+fn both_runtimes_read_the_same_middle_layer() {
+    let text = "How do I get my money back?";
+    let [tract, int8] = ["tract", "onnxruntime"].map(|runtime| {
+        let config = serde_json::from_value(json!({"runtime": runtime})).unwrap();
+        let embedder = Embedder::open_with_middle_layer(&config, Path::new(".")).unwrap();
+        assert_eq!((embedder.layers(), embedder.dimensions()), (2, 768));
+        assert_ne!(embedder.fingerprint(), default_embedder().fingerprint());
+        embedder.embed_query(text).unwrap()
+    });
+    let cosine = |a: &[f32], b: &[f32]| dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
+    assert!(cosine(&int8[..384], &default_embedder().embed_query(text).unwrap()) > 0.999);
+    assert!(cosine(&int8[384..], &tract[384..]) > 0.98);
+    assert!(cosine(&int8[384..], &int8[..384]) < 0.9);
+}
+
+#[test]
 fn pooling_and_prefixes_change_the_vector_and_the_fingerprint() {
     let plain = default_embedder();
     let (first_token, prefixed) =

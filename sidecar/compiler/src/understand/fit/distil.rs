@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array2, ArrayView1, Axis, s};
 use serde_json::Value;
 use signalbox_core::understand::model::features::{self, LONGEST_COMPOUND};
 use signalbox_core::understand::model::matrix::LANES;
@@ -16,7 +16,8 @@ use signalbox_files::{FileError, read_text};
 use signalbox_search::in_parallel;
 
 use super::augment::{Thesaurus, variations};
-use super::linear::{Bag, pool, principal_axes, ridge, scatter, unit_rows};
+use super::lens::Lens;
+use super::linear::{Bag, pool, principal_axes, ridge, scatter};
 use super::{Encoder, READABLE, Sample, Training};
 use crate::understand::Result;
 use crate::understand::cache::Cache;
@@ -37,6 +38,8 @@ const CORRECTION_PASSES: usize = 3;
 /// The encoder's view of the samples.
 pub struct Teacher {
     pub reads_chinese: bool,
+    /// What every text's vector is seen through.
+    pub lens: Lens,
     /// Each word's row.
     pub pieces: Table,
     /// The words of each sample, and then of each variation.
@@ -63,11 +66,11 @@ impl Teacher {
         let mut word_vectors = embed("the vocabulary", &words.iter().map(String::as_str).collect::<Vec<_>>())?;
         let own = own_words(samples, &words, reads);
         // What all lone words share says only that they are lone words.
-        let shared = word_vectors.mean_axis(Axis(0)).expect("the vocabulary is not empty");
+        let lone_words = Lens::fit(&word_vectors, encoder.layers());
         for vector in embed("the examples' own words", &own)?.rows() {
             word_vectors.push_row(vector).expect("every vector has the encoder's length");
         }
-        let word_vectors = unit_rows(word_vectors - shared);
+        let word_vectors = lone_words.apply(word_vectors);
         words.extend(own.into_iter().map(str::to_owned));
         let pieces = Table::new(words.iter().enumerate().map(|(row, word)| (Key::of(word), row as u32)));
 
@@ -77,6 +80,8 @@ impl Teacher {
             variations(samples, &labelled, &Thesaurus { words: &words, rows: &pieces, vectors: &word_vectors });
         let texts = readable.iter().map(|&at| samples[at].text.as_str()).chain(variations.iter().map(|it| &*it.text));
         let vectors = embed("the examples and their variations", &texts.collect::<Vec<_>>())?;
+        let lens = Lens::fit(&vectors.slice(s![..readable.len(), ..]).to_owned(), encoder.layers());
+        let vectors = lens.apply(vectors);
 
         let mut rows = vec![None; samples.len()];
         readable.iter().enumerate().for_each(|(row, &at)| rows[at] = Some(row));
@@ -88,7 +93,9 @@ impl Teacher {
         }
         let spread = scatter(vectors.view()) + scatter(word_vectors.view()) * GENERAL_SHARE;
         let axes = principal_axes(&spread, WIDTH.min(vectors.ncols() / LANES * LANES));
-        Ok(Self { reads_chinese: reads("中文"), pieces, bags, rows, vectors, lessons, words: word_vectors, axes })
+        Ok(Self {
+            reads_chinese: reads("中文"), lens, pieces, bags, rows, vectors, lessons, words: word_vectors, axes
+        })
     }
 
     /// The encoder's vector of a sample, if it reads its script.

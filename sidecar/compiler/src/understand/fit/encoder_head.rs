@@ -8,6 +8,7 @@ use signalbox_core::understand::text::View;
 use signalbox_protocol::understand::parts::{ByScript, Calibration};
 
 use super::distil::Teacher;
+use super::lens::Lens;
 use super::{Sample, Training, grams};
 
 const GRAM_WEIGHT: f32 = 0.5;
@@ -15,6 +16,7 @@ const GRAM_WEIGHT: f32 = 0.5;
 /// What the sidecar needs to classify an encoder's vector.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EncoderHead {
+    pub lens: Lens,
     /// A row for each intent.
     weights: Vec<f32>,
     grams: Postings,
@@ -35,7 +37,13 @@ impl EncoderHead {
             readable.push((at, intent));
         }
         let (weights, grams) = grams::fit_beside(&dense, samples, &readable, intents, GRAM_WEIGHT);
-        Self { weights: weights.iter().copied().collect(), grams, examples, calibration: ByScript::default() }
+        Self {
+            lens: teacher.lens.clone(),
+            weights: weights.iter().copied().collect(),
+            grams,
+            examples,
+            calibration: ByScript::default(),
+        }
     }
 
     /// The likeliest intents, measured by the filter's logit, the nearest example and this layer's logit.
