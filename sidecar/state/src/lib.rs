@@ -69,11 +69,6 @@ impl State {
         Self { store, stand_in, limits_when_down: config.limits_when_down, carries_on_locally: false }
     }
 
-    /// Whether other replicas see this state.
-    pub fn is_shared(&self) -> bool {
-        self.stand_in.is_some()
-    }
-
     /// A handle that carries on in this process while Redis is down. For state on which replicas may disagree for a
     /// while, such as breakers and caches.
     pub fn or_local(&self) -> Self {

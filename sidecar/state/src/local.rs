@@ -1,9 +1,10 @@
 //! The in-process back end. It reads Tokio's clock, so tests can run it on paused time.
 
+mod map;
 mod table;
 mod window;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,26 +12,39 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::{
+    map::Map,
     table::{Row, Table},
     window::Window,
 };
 use crate::store::{Admission, Condition, Entry, Error, Limit, Store, bounded};
 
-type Fields = BTreeMap<String, (Bytes, Instant)>;
-
-/// What one field of a map costs beyond its name and value.
-const FIELD_OVERHEAD: usize = 96;
-
 pub(crate) struct Local {
     values: Mutex<Table<Bytes>>,
     windows: Mutex<Table<Window>>,
-    maps: Mutex<Table<Fields>>,
+    maps: Mutex<Table<Map>>,
 }
 
 impl Local {
     pub(crate) fn new(memory_mb: usize) -> Self {
         let budget = memory_mb.saturating_mul(1 << 20);
         Self { values: Table::new(budget).into(), windows: Table::new(budget).into(), maps: Table::new(budget).into() }
+    }
+
+    /// Takes a map out of its table, and puts it back edited. An `edit` that makes it larger must first make room.
+    fn edit_map<T>(
+        &self,
+        key: &str,
+        edit: impl FnOnce(&mut Map, &mut Table<Map>, Instant) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut table = self.maps.lock();
+        let now = Instant::now();
+        let mut map = table.remove(key).unwrap_or_default();
+        map.remove_expired(now);
+        let edited = edit(&mut map, &mut table, now);
+        if let Some(expires) = map.expires() {
+            table.put(key, Row { size: map.size(), value: map, expires, droppable: false }, now)?;
+        }
+        edited
     }
 }
 
@@ -55,7 +69,7 @@ impl Store for Local {
                 let (size, value) = (value.len(), Bytes::copy_from_slice(value));
                 values.put(key, Row { value, size, expires: now + bounded(ttl), droppable }, now)?;
             }
-            None => values.remove(key),
+            None => drop(values.remove(key)),
         }
         Ok(true)
     }
@@ -79,41 +93,25 @@ impl Store for Local {
     }
 
     async fn set_field(&self, key: &str, field: &str, value: &[u8], ttl: Duration, max: usize) -> Result<bool, Error> {
-        let now = Instant::now();
-        let mut maps = self.maps.lock();
-        let mut fields = live_fields(&maps, key, now);
-        if fields.len() >= max && !fields.contains_key(field) {
-            return Ok(false);
-        }
-        fields.insert(field.to_owned(), (Bytes::copy_from_slice(value), now + bounded(ttl)));
-        put_fields(&mut maps, key, fields, now).map(|()| true)
+        self.edit_map(key, |map, table, now| {
+            if !map.admits(field, max) {
+                return Ok(false);
+            }
+            table.make_room(key, map.size_with(field, value), now)?;
+            map.set(field, value, now + bounded(ttl));
+            Ok(true)
+        })
     }
 
     async fn delete_field(&self, key: &str, field: &str) -> Result<(), Error> {
-        let now = Instant::now();
-        let mut maps = self.maps.lock();
-        let mut fields = live_fields(&maps, key, now);
-        fields.remove(field);
-        put_fields(&mut maps, key, fields, now)
+        self.edit_map(key, |map, _, _| {
+            map.remove(field);
+            Ok(())
+        })
     }
 
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error> {
-        let fields = live_fields(&self.maps.lock(), key, Instant::now());
-        Ok(fields.into_iter().map(|(name, (value, _))| (name, value)).collect())
+        let now = Instant::now();
+        Ok(self.maps.lock().get(key, now).map(|row| row.value.live(now)).unwrap_or_default())
     }
-}
-
-fn live_fields(maps: &Table<Fields>, key: &str, now: Instant) -> Fields {
-    let mut fields = maps.get(key, now).map(|row| row.value.clone()).unwrap_or_default();
-    fields.retain(|_, (_, expires)| *expires > now);
-    fields
-}
-
-fn put_fields(maps: &mut Table<Fields>, key: &str, fields: Fields, now: Instant) -> Result<(), Error> {
-    let Some(expires) = fields.values().map(|(_, expires)| *expires).max() else {
-        maps.remove(key);
-        return Ok(());
-    };
-    let size = fields.iter().map(|(name, (value, _))| name.len() + value.len() + FIELD_OVERHEAD).sum();
-    maps.put(key, Row { value: fields, size, expires, droppable: false }, now)
 }

@@ -183,6 +183,22 @@ async fn a_full_family_drops_cached_values_and_never_a_claim() {
     assert!(state.set_if_absent("claim:3", &value, MINUTE).await.unwrap());
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_full_map_keeps_its_fields_and_reuses_the_room_of_those_that_go() {
+    let state = State::new(&StateConfig { memory_mb: 1, ..StateConfig::default() }).unwrap();
+    let set = async |field, bytes, ttl| state.set_field("m:k", field, &vec![0; bytes], ttl, 10).await;
+    for (field, ttl) in [("a", MOMENT), ("b", MINUTE), ("c", MINUTE), ("c", MINUTE)] {
+        assert!(set(field, 300_000, ttl).await.unwrap());
+    }
+    assert!(matches!(set("d", 300_000, MINUTE).await, Err(Error::Full)));
+    assert!(matches!(set("c", 600_000, MINUTE).await, Err(Error::Full)));
+    let fields = state.fields("m:k").await.unwrap();
+    assert_eq!(fields.iter().map(|(_, value)| value.len()).collect::<Vec<_>>(), [300_000; 3]);
+    sleep(MOMENT).await;
+    state.delete_field("m:k", "b").await.unwrap();
+    assert!(set("d", 600_000, MINUTE).await.unwrap());
+}
+
 #[tokio::test]
 async fn while_redis_is_down_claims_fail_and_limits_hold_until_it_returns() {
     let mut redis = Redis::start();

@@ -40,10 +40,8 @@ fn family_of(key: &str) -> &str {
     key.split_once(':').map_or("", |(family, _)| family)
 }
 
-impl<T> Row<T> {
-    fn weight(&self, key: &str) -> usize {
-        key.len() + self.size + ROW_OVERHEAD
-    }
+fn weight(key: &str, size: usize) -> usize {
+    key.len() + size + ROW_OVERHEAD
 }
 
 impl<T> Table<T> {
@@ -55,29 +53,39 @@ impl<T> Table<T> {
         self.families.get(family_of(key))?.rows.get(key).filter(|row| row.expires > now)
     }
 
-    pub fn remove(&mut self, key: &str) {
-        if let Some(family) = self.families.get_mut(family_of(key)) {
-            family.remove(key);
-        }
+    /// Gives back the row's value, even if it has expired.
+    pub fn remove(&mut self, key: &str) -> Option<T> {
+        self.families.get_mut(family_of(key))?.remove(key)
     }
 
     /// Stores the row, or leaves the present one in place if there is no room.
     pub fn put(&mut self, key: &str, row: Row<T>, now: Instant) -> Result<(), Error> {
-        let family = self.families.entry(family_of(key).to_owned()).or_insert_with(Family::new);
+        self.make_room(key, row.size, now)?;
+        let family = self.family(key);
+        family.remove(key);
+        let key: Arc<str> = key.into();
+        family.used += weight(&key, row.size);
+        family.queues[usize::from(row.droppable)].insert((row.expires, key.clone()));
+        family.rows.insert(key, row);
+        Ok(())
+    }
+
+    /// Clears away what it may until a row of `size` fits under `key`.
+    pub fn make_room(&mut self, key: &str, size: usize, now: Instant) -> Result<(), Error> {
+        let (budget, family) = (self.budget, self.family(key));
         for _ in 0..SWEPT_PER_WRITE {
             family.remove_expired(now);
         }
-        while family.used_without(key) + row.weight(key) > self.budget {
+        while family.used_without(key) + weight(key, size) > budget {
             if !family.remove_expired(now) && !family.remove_droppable() {
                 return Err(Error::Full);
             }
         }
-        family.remove(key);
-        let key: Arc<str> = key.into();
-        family.used += row.weight(&key);
-        family.queues[usize::from(row.droppable)].insert((row.expires, key.clone()));
-        family.rows.insert(key, row);
         Ok(())
+    }
+
+    fn family(&mut self, key: &str) -> &mut Family<T> {
+        self.families.entry(family_of(key).to_owned()).or_insert_with(Family::new)
     }
 }
 
@@ -87,14 +95,14 @@ impl<T> Family<T> {
     }
 
     fn used_without(&self, key: &str) -> usize {
-        self.used - self.rows.get(key).map_or(0, |row| row.weight(key))
+        self.used - self.rows.get(key).map_or(0, |row| weight(key, row.size))
     }
 
-    fn remove(&mut self, key: &str) {
-        if let Some((key, row)) = self.rows.remove_entry(key) {
-            self.used -= row.weight(&key);
-            self.queues[usize::from(row.droppable)].remove(&(row.expires, key));
-        }
+    fn remove(&mut self, key: &str) -> Option<T> {
+        let (key, row) = self.rows.remove_entry(key)?;
+        self.used -= weight(&key, row.size);
+        self.queues[usize::from(row.droppable)].remove(&(row.expires, key));
+        Some(row.value)
     }
 
     fn remove_expired(&mut self, now: Instant) -> bool {
