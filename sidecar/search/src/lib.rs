@@ -5,6 +5,7 @@
 //! memory, with the caller's own ids.
 
 mod analysis;
+mod cache;
 mod classifier;
 mod dense;
 mod embedder;
@@ -19,6 +20,7 @@ mod rows;
 mod small;
 
 pub use analysis::{TermList, terms};
+pub use cache::DiskCache;
 pub use classifier::Classifier;
 pub use dense::{DenseIndex, Vectors, dot};
 pub use embedder::{

@@ -8,6 +8,7 @@ mod idempotency;
 mod invocation;
 mod retry;
 mod semantic;
+mod slots;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -21,8 +22,9 @@ use self::{
     audit::{AuditLog, Recorder},
     cache::Flights,
     idempotency::{Claim, Ledger},
-    invocation::{Attempted, Invocation, Slots},
+    invocation::{Attempted, Invocation},
     semantic::SemanticIndex,
+    slots::Slots,
 };
 use crate::{
     Call, Caller, Error, Outcome, Registry, Status, Tool, adapter::Connections, failure::Failure, select::Selector,
@@ -63,7 +65,7 @@ impl Loaded {
             Some(loaded) => loaded.audit.clone(),
             None => AuditLog::open(&registry.config().audit, registry.base_dir())?.into(),
         };
-        let selector = Selector::new(registry.clone(), previous.map(|loaded| &*loaded.selector)).into();
+        let selector = Selector::new(registry.clone()).into();
         Ok(Self { slots: registry.tools().map(slots_of).collect(), audit, selector, registry })
     }
 }

@@ -30,7 +30,7 @@ pub use crate::{
     executor::Executor,
     outcome::{CacheUse, Cut, Meta, Outcome, Status},
     registry::Registry,
-    select::{Card, Ranker},
+    select::Card,
     tool::Tool,
 };
 

@@ -12,37 +12,36 @@ use parking_lot::Mutex;
 use signalbox_search::Embedder;
 use tokio::{sync::Semaphore, time::timeout};
 
-pub use self::ranker::{Card, Ranker};
+pub use self::ranker::Card;
+pub(crate) use self::ranker::Ranker;
 use crate::{Error, Registry, Tool, metrics};
 
 /// A selection that the embedder has not made by then is made from words alone.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Selections that may hold a blocking thread at once.
-const MAX_RANKINGS: usize = 16;
+/// Selections and semantic lookups that may hold a blocking thread at once.
+const MAX_JOBS: usize = 16;
 
 /// The embedder and the index of one registry, each loaded on first use.
 pub(crate) struct Selector {
     registry: Registry,
     embedder: OnceLock<Arc<Embedder>>,
-    ranker: OnceLock<Arc<Ranker>>,
-    /// Held while the index is built. It holds the last registry's index, whose vectors need not be made again.
-    building: Mutex<Option<Arc<Ranker>>>,
+    ranker: OnceLock<Ranker>,
+    /// Held while the index is built.
+    building: Mutex<()>,
     /// Each tool's words, for when there is no index.
     vocabularies: OnceLock<Vec<BTreeSet<String>>>,
     turns: Arc<Semaphore>,
 }
 
 impl Selector {
-    pub fn new(registry: Registry, previous: Option<&Self>) -> Self {
-        let last_index =
-            previous.and_then(|old| old.ranker.get().cloned().or_else(|| old.building.try_lock()?.clone()));
+    pub fn new(registry: Registry) -> Self {
         Self {
             registry,
             embedder: OnceLock::new(),
             ranker: OnceLock::new(),
-            building: last_index.into(),
+            building: Mutex::new(()),
             vocabularies: OnceLock::new(),
-            turns: Semaphore::new(MAX_RANKINGS).into(),
+            turns: Semaphore::new(MAX_JOBS).into(),
         }
     }
 
@@ -57,14 +56,13 @@ impl Selector {
 
     /// Blocks while the index is built.
     fn ranker(&self) -> Result<&Ranker, Error> {
-        let mut last_index = self.building.lock();
+        let _alone = self.building.lock();
         if let Some(ranker) = self.ranker.get() {
             return Ok(ranker);
         }
         let cards: Vec<Card> = self.registry.tools().map(|tool| tool.card()).collect();
-        let ranker = Ranker::new(self.embedder()?, &cards, last_index.as_deref())?;
-        *last_index = None;
-        Ok(self.ranker.get_or_init(|| ranker.into()))
+        let ranker = Ranker::new(self.embedder()?, &cards, self.registry.base_dir())?;
+        Ok(self.ranker.get_or_init(|| ranker))
     }
 
     pub fn warm_up(&self) -> Result<(), Error> {
@@ -97,16 +95,27 @@ impl Selector {
     }
 
     async fn rank(self: &Arc<Self>, query: &str, k: usize, offered: Vec<bool>) -> Result<Vec<usize>, Error> {
-        let (selector, query) = (self.clone(), query.to_owned());
-        let ranking = async {
-            let turn = self.turns.clone().acquire_owned().await;
-            let job = tokio::task::spawn_blocking(move || {
+        let query = query.to_owned();
+        let ranking = self.within(PATIENCE, move |selector| selector.ranker()?.rank(&query, k, |index| offered[index]));
+        ranking.await.ok_or_else(|| Error::Other("the index is not ready".into()))?
+    }
+
+    /// Runs a blocking `job`, unless that takes too long. A job that is given up on keeps its turn until it ends, so
+    /// that a slow embedder cannot take every blocking thread.
+    pub async fn within<T: Send + 'static>(
+        self: &Arc<Self>,
+        patience: Duration,
+        job: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Option<T> {
+        let in_turn = async {
+            let (selector, turn) = (self.clone(), self.turns.clone().acquire_owned().await);
+            let job = move || {
                 let _turn = turn;
-                selector.ranker()?.rank(&query, k, |index| offered[index])
-            });
-            job.await.map_err(|error| Error::Other(error.to_string()))?
+                job(&selector)
+            };
+            tokio::task::spawn_blocking(job).await.ok()
         };
-        timeout(PATIENCE, ranking).await.map_err(|_| Error::Other("the index is not ready".into()))?
+        timeout(patience, in_turn).await.ok()?
     }
 
     fn by_shared_words(&self, query: &str, mut tools: Vec<usize>) -> Vec<usize> {

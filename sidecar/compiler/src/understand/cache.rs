@@ -1,47 +1,34 @@
-//! Keeps fitted models and embeddings between runs. Whatever is missing or damaged is computed again.
+//! Keeps fitted models and embeddings between runs.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::path::Path;
 
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use signalbox_files::write_atomically;
+use signalbox_search::DiskCache;
 
 use super::Result;
 
 /// Part of a fitted model's key. Raise it when fitting changes.
 const FITTING: u32 = 8;
-/// Part of every key. Raise it when the layout of the entries changes.
-const FORMAT: u32 = 1;
-/// Past this many bytes, the entries that were used longest ago are removed.
-const CAPACITY: u64 = 1 << 30;
-/// Progress is reported after each this many texts, if two seconds have passed.
-const BATCH: usize = 1024;
 
-pub struct Cache {
-    folder: PathBuf,
-}
+pub struct Cache(DiskCache);
 
 impl Cache {
     pub fn new(cache_dir: &Path) -> Self {
-        Self { folder: cache_dir.join("intents") }
+        Self(DiskCache::new(cache_dir, "intents"))
     }
 
-    /// The value that was computed from `inputs`.
+    /// The model that was fitted to `inputs`.
     pub fn get_or<T: Serialize + DeserializeOwned>(
         &self,
         inputs: &impl Serialize,
         compute: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let path = self.path(&(FITTING, inputs));
-        read(&path).map_or_else(|| compute().inspect(|value| self.write(&path, value)), Ok)
+        self.0.get_or(&(FITTING, inputs), compute)
     }
 
-    /// A `model`'s vector for each text. Those of the last call with this `purpose` are not computed again.
+    /// [`DiskCache::vectors`], as the rows of a matrix.
     pub fn vectors(
         &self,
         model: &str,
@@ -49,65 +36,9 @@ impl Cache {
         texts: &[&str],
         compute: impl Fn(&[&str]) -> Result<Vec<Vec<f32>>>,
     ) -> Result<Array2<f32>> {
-        let path = self.path(&(model, purpose));
-        let mut known: HashMap<String, Vec<f32>> = read(&path).unwrap_or_default();
-        let mut missing: Vec<&str> = texts.iter().copied().filter(|&text| !known.contains_key(text)).collect();
-        missing.sort_unstable();
-        missing.dedup();
-        let mut reported = Instant::now();
-        for (done, batch) in (0..).step_by(BATCH).zip(missing.chunks(BATCH)) {
-            if done == 0 || reported.elapsed().as_secs() >= 2 {
-                tracing::info!("intents: encoding {purpose}, {done} of {}", missing.len());
-                reported = Instant::now();
-            }
-            known.extend(batch.iter().map(|&text| text.to_owned()).zip(compute(batch)?));
-        }
-        if !missing.is_empty() {
-            self.write(&path, &texts.iter().map(|&text| (text, &known[text])).collect::<HashMap<_, _>>());
-        }
-        let mut vectors = Array2::zeros((texts.len(), texts.first().map_or(0, |&text| known[text].len())));
-        for (mut row, &text) in vectors.rows_mut().into_iter().zip(texts) {
-            row.assign(&ndarray::aview1(&known[text]));
-        }
-        Ok(vectors)
+        let vectors = self.0.vectors(model, purpose, texts, compute)?;
+        let mut matrix = Array2::zeros((vectors.len(), vectors.first().map_or(0, Vec::len)));
+        matrix.rows_mut().into_iter().zip(vectors).for_each(|(mut row, vector)| row.assign(&aview1(&vector)));
+        Ok(matrix)
     }
-
-    fn path(&self, inputs: &impl Serialize) -> PathBuf {
-        let key = postcard::to_stdvec(&(FORMAT, env!("CARGO_PKG_VERSION"), inputs)).expect("keys are plain data");
-        self.folder.join(blake3::hash(&key).to_hex().as_str())
-    }
-
-    /// A cache that cannot be written costs time, which is no reason to refuse a config.
-    fn write(&self, path: &Path, value: &impl Serialize) {
-        let content = postcard::to_stdvec(value).expect("entries are plain data");
-        let checksum = blake3::hash(&content);
-        if let Err(error) = write_atomically(path, checksum.as_slice().chain(&*content)).and_then(|()| self.evict()) {
-            tracing::warn!("cannot update the intent cache in {}: {error}", self.folder.display());
-        }
-    }
-
-    fn evict(&self) -> std::io::Result<()> {
-        let entries = std::fs::read_dir(&self.folder)?.flatten().filter_map(|entry| {
-            let metadata = entry.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
-        });
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort();
-        let mut kept = 0;
-        for (_, size, path) in entries.into_iter().rev() {
-            kept += size;
-            if kept > CAPACITY {
-                std::fs::remove_file(path)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let bytes = std::fs::read(path).ok()?;
-    let (_, content) = bytes.split_at_checked(blake3::OUT_LEN).filter(|(sum, it)| blake3::hash(it) == **sum)?;
-    // A read-only cache is still a cache.
-    File::open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
-    postcard::from_bytes(content).ok()
 }

@@ -1,18 +1,11 @@
 //! One tool's part of a call: cache, breaker, quota, execution and shaping.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use prometheus::IntGauge;
 use serde_json::{Map, Value, json};
 use signalbox_state::Admission;
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     Loaded, Shared,
@@ -25,11 +18,8 @@ use crate::{
     adapter::{Reply, Request},
     digest::digest,
     failure::{Failure, Reach},
-    metrics, shape,
+    shape,
 };
-
-/// Calls that may wait for one tool's slots. Others are refused at once.
-const MAX_WAITING: usize = 1024;
 
 /// An admitted call of one tool.
 pub(super) struct Invocation<'a> {
@@ -224,46 +214,5 @@ impl<'a> Invocation<'a> {
             (*data, meta.cut) = fitting.await.unwrap_or_default();
         }
         attempted
-    }
-}
-
-/// A tool's concurrency cap, with a bounded queue.
-pub(super) struct Slots {
-    cap: usize,
-    free: Semaphore,
-    /// Calls that hold a slot or wait for one.
-    claimed: AtomicUsize,
-    gauge: IntGauge,
-}
-
-struct Slot<'a> {
-    slots: &'a Slots,
-    permit: Option<SemaphorePermit<'a>>,
-}
-
-impl Slots {
-    pub fn new(tool: &str, cap: usize) -> Self {
-        Self { cap, free: Semaphore::new(cap), claimed: 0.into(), gauge: metrics::IN_FLIGHT.with_label_values(&[tool]) }
-    }
-
-    pub fn cap(&self) -> usize {
-        self.cap
-    }
-
-    async fn take(&self, patience: Duration) -> Result<Slot<'_>, Failure> {
-        let mut slot = Slot { slots: self, permit: None };
-        self.gauge.inc();
-        if self.claimed.fetch_add(1, Ordering::Relaxed) < self.cap + MAX_WAITING {
-            slot.permit = timeout(patience, self.free.acquire()).await.ok().and_then(Result::ok);
-        }
-        let overloaded = || Failure::not_sent(Status::Overloaded, "The tool has too many calls in flight.");
-        if slot.permit.is_some() { Ok(slot) } else { Err(overloaded()) }
-    }
-}
-
-impl Drop for Slot<'_> {
-    fn drop(&mut self) {
-        self.slots.claimed.fetch_sub(1, Ordering::Relaxed);
-        self.slots.gauge.dec();
     }
 }

@@ -12,7 +12,7 @@ use moka::sync::Cache;
 use regex::Regex;
 use serde_json::{Value, json};
 use signalbox_search::dot;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{cache::Stored, invocation::Invocation};
 use crate::{Tool, descriptor::policy::CachePolicy, metrics};
@@ -122,14 +122,13 @@ impl Invocation<'_> {
         let text = self.arguments.get(argument)?.as_str().filter(|text| text.len() <= MAX_TEXT_BYTES)?.to_owned();
         let mut others = self.arguments.clone();
         others.insert(argument.clone(), json!(literals(&text)));
-        let selector = self.loaded.selector.clone();
-        let embedding = tokio::task::spawn_blocking(move || {
+        // A slow embedder costs a miss, not the call.
+        let patience = self.deadline.saturating_duration_since(Instant::now()) / 4;
+        let embedding = self.loaded.selector.within(patience, move |selector| {
             let embedder = selector.embedder().ok().filter(|embedder| embedder.understands(&text) >= MIN_UNDERSTOOD)?;
             Some((embedder.embed_query(&text).ok()?, embedder.fingerprint().to_owned()))
         });
-        // A slow embedder costs a miss, not the call.
-        let patience = self.deadline.saturating_duration_since(Instant::now()) / 4;
-        let (vector, model) = timeout(patience, embedding).await.ok()?.ok()??;
+        let (vector, model) = embedding.await??;
         Some(Probe { group: self.cache_key(policy, others) + &model, vector })
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use signalbox_files::{FileError, read_rows, unknown_name};
 use signalbox_search::Embedder;
 
-use crate::{Card, Error, Ranker};
+use crate::{Card, Error, select::Ranker};
 
 /// How well selection found the tools that requests need.
 #[derive(Debug, Serialize)]
@@ -58,7 +58,7 @@ pub fn recall(embedder: Arc<Embedder>, cards: &[Card], queries: &Path, k: usize)
         return Err(FileError::new(queries, "no row names a tool").into());
     }
 
-    let ranker = Ranker::new(embedder, cards, None)?;
+    let ranker = Ranker::new(embedder, cards, queries)?;
     let started = Instant::now();
     let (mut recall, mut complete, mut top_1) = (0.0, 0.0, 0.0);
     for (needed, text) in &cases {

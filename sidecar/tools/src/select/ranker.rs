@@ -4,13 +4,15 @@
 //! plus some BM25. `docs/benchmarks/tools.md` says how the weights were chosen.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    path::Path,
     sync::Arc,
 };
 
 use serde::Deserialize;
 use serde_json::Value;
-use signalbox_search::{Embedder, SmallIndex, dot};
+use signalbox_files::cache_dir;
+use signalbox_search::{DiskCache, Embedder, SmallIndex, dot};
 
 use super::words;
 use crate::Error;
@@ -81,25 +83,23 @@ fn spaced(identifier: &str) -> String {
 type Vector = Vec<f32>;
 
 /// An index of cards. All of its work blocks.
-pub struct Ranker {
+pub(crate) struct Ranker {
     embedder: Arc<Embedder>,
     /// Each card's text, and each of its examples.
     index: SmallIndex<usize>,
     /// Each card's words, as vectors that are shorter the more cards have the word.
     words: Vec<Vec<Arc<Vector>>>,
-    /// Every text's own vector, kept for the next reload.
-    embedded: HashMap<String, Arc<Vector>>,
     /// The most texts that one card has in the index.
     widest: usize,
 }
 
 impl Ranker {
-    /// Indexes the cards. Texts that `previous` has embedded are not embedded again.
-    pub fn new(embedder: Arc<Embedder>, cards: &[Card], previous: Option<&Self>) -> Result<Self, Error> {
+    /// Indexes the cards. Texts that the last index of the same `origin` held are not embedded again.
+    pub fn new(embedder: Arc<Embedder>, cards: &[Card], origin: &Path) -> Result<Self, Error> {
         let dimensions = embedder.dimensions();
         let texts =
             cards.iter().flat_map(|card| card.views().into_iter().chain(card.words()).chain(card.examples.clone()));
-        let embedded = embed(&embedder, texts.collect(), previous)?;
+        let embedded = embed(&embedder, texts.collect(), origin)?;
 
         let vector_of = |card: &Card| {
             let views = card.views().map(|view| &embedded[&view][..]);
@@ -116,7 +116,6 @@ impl Ranker {
             index: SmallIndex::from_vectors(embedder.clone(), entries)?,
             words: telling_words(cards, &embedded, dimensions),
             widest: cards.iter().map(|card| card.examples.len() + 1).max().unwrap_or(1),
-            embedded,
             embedder,
         })
     }
@@ -145,22 +144,20 @@ fn rarest(cards: usize) -> f32 {
     (1.0 + cards as f32).ln()
 }
 
-fn embed(
-    embedder: &Embedder,
-    texts: BTreeSet<String>,
-    previous: Option<&Ranker>,
-) -> Result<HashMap<String, Arc<Vector>>, Error> {
-    let previous = previous.filter(|previous| previous.embedder.fingerprint() == embedder.fingerprint());
-    let kept = texts.iter().filter_map(|text| Some((text.clone(), previous?.embedded.get(text)?.clone())));
-    let mut embedded: HashMap<_, _> = kept.collect();
-    let new: Vec<&str> = texts.iter().map(String::as_str).filter(|text| !embedded.contains_key(*text)).collect();
-    let vectors = embedder.embed_documents(&new)?;
-    embedded.extend(new.into_iter().map(str::to_owned).zip(vectors.into_iter().map(Arc::new)));
-    Ok(embedded)
+fn embed(embedder: &Embedder, texts: BTreeSet<String>, origin: &Path) -> Result<HashMap<String, Vector>, Error> {
+    // A server's fingerprint stays the same when it is given another model, which its vectors' length may betray.
+    let model = format!("{}/{}", embedder.fingerprint(), embedder.dimensions());
+    // Projects share the cache, and a relative path would not tell them apart.
+    let origin = std::path::absolute(Path::new(".").join(origin)).unwrap_or_else(|_| origin.to_owned());
+    let purpose = format!("the descriptions for {}", origin.display());
+    let list: Vec<&str> = texts.iter().map(String::as_str).collect();
+    let cache = DiskCache::new(&cache_dir(), "tools");
+    let vectors = cache.vectors(&model, &purpose, &list, |batch| embedder.embed_documents(batch))?;
+    Ok(texts.into_iter().zip(vectors).collect())
 }
 
-fn telling_words(cards: &[Card], embedded: &HashMap<String, Arc<Vector>>, dimensions: usize) -> Vec<Vec<Arc<Vector>>> {
-    let mut users = std::collections::BTreeMap::<String, f32>::new();
+fn telling_words(cards: &[Card], embedded: &HashMap<String, Vector>, dimensions: usize) -> Vec<Vec<Arc<Vector>>> {
+    let mut users = BTreeMap::<String, f32>::new();
     cards.iter().flat_map(Card::words).for_each(|word| *users.entry(word).or_default() += 1.0);
     let centre = Centre::of(dimensions, users.keys().map(|word| &embedded[word][..]));
     let weighted = |(word, users): (&String, &f32)| {

@@ -1,14 +1,17 @@
 //! The result cache. The semantic tests use the default embedder, which is downloaded once.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
 use futures::future::join_all;
 use serde_json::json;
 use signalbox_tools::{CacheUse, Status};
-use tokio::time::{advance, pause, resume};
+use tokio::{
+    sync::Semaphore,
+    time::{advance, pause, resume},
+};
 
-use crate::support::{Backend, Running, caller, start};
+use crate::support::{Backend, Project, Running, caller, start};
 
 fn cached(url: &str, cache: &str) -> String {
     let parameters = "parameters: {type: object, properties: {q: {}, page: {}}}";
@@ -117,4 +120,27 @@ async fn a_match_that_a_real_call_contradicts_tightens_the_threshold() {
         }
         assert_eq!(disagreements(), 1.0, "after the first disagreement, this pair no longer matches");
     }
+}
+
+#[tokio::test]
+async fn an_embedder_that_hangs_costs_misses_and_a_bounded_number_of_threads() {
+    let gate = Arc::new(Semaphore::new(0));
+    let held = gate.clone();
+    let embedder = Backend::start(move |seen| {
+        let held = held.clone();
+        async move {
+            let _ = held.acquire().await;
+            seen.embeddings()
+        }
+    })
+    .await;
+    let backend = Backend::counting().await;
+    let config = format!("embedder: {{url: '{}', model: m, dimensions: 2, timeout_ms: 60000}}", embedder.url);
+    let tools = Project::new(&config, &[cached(&backend.url, "semantic: {argument: q}")]).start();
+    tools.executor.warm_up().await.unwrap();
+    let outcomes = join_all((0..40).map(|page| tools.call("t", json!({"q": "hello", "page": page})))).await;
+    let asked = embedder.count();
+    gate.close();
+    assert!(outcomes.iter().all(|outcome| outcome.is_ok() && outcome.meta.cache == Some(CacheUse::Miss)));
+    assert!((1..=16).contains(&asked), "{asked}");
 }

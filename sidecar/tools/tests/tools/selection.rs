@@ -1,8 +1,9 @@
 //! Choosing tools, with the default embedder.
 
+use signalbox_state::State;
 use signalbox_tools::{Caller, Tool};
 
-use crate::support::{Project, Running};
+use crate::support::{Backend, Project, Running, Seen};
 
 const TOPICS: [&str; 12] = [
     "invoice", "parcel", "password", "flight", "hotel", "printer", "laptop", "meeting", "salary", "contract", "recipe",
@@ -59,4 +60,26 @@ async fn without_its_embedder_selection_goes_by_words() {
     let tools = catalogue("embedder: ./absent");
     assert!(tools.executor.warm_up().await.is_err());
     assert_eq!(selected(&tools, "delete my playlist", Some(1), &Caller::default()).await, ["delete_playlist"]);
+}
+
+#[tokio::test]
+async fn a_restart_or_a_reload_embeds_only_what_has_changed() {
+    let server = Backend::start(async |seen| seen.embeddings()).await;
+    let tools = catalogue(&format!("embedder: {{url: '{}', model: m, dimensions: 2}}", server.url));
+    let embedded_since = |count: usize| server.seen()[count..].iter().flat_map(Seen::texts).collect::<Vec<_>>();
+    tools.executor.warm_up().await.unwrap();
+    assert!(embedded_since(0).contains(&"create a invoice".to_owned()));
+    let first = selected(&tools, "hotel", None, &Caller::default()).await;
+
+    let count = server.count();
+    let tools = Running { executor: tools.project.replica(State::default()), ..tools };
+    tools.executor.warm_up().await.unwrap();
+    assert_eq!(server.count(), count);
+    assert_eq!(selected(&tools, "hotel", None, &Caller::default()).await, first);
+
+    let count = server.count();
+    tools.project.write(0, "name: create_invoice\nsummary: bill\nhttp: {url: 'http://127.0.0.1/'}");
+    tools.executor.reload(tools.project.load().unwrap()).unwrap();
+    tools.executor.warm_up().await.unwrap();
+    assert_eq!(embedded_since(count), ["bill", "create invoice: bill"]);
 }

@@ -15,7 +15,7 @@ use axum::{
     response::IntoResponse,
 };
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use signalbox_files::{FileError, YamlFile};
 use signalbox_state::{State, StateConfig};
 use signalbox_tools::{Call, Caller, Executor, Outcome, Registry, ToolsConfig};
@@ -104,6 +104,17 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// The texts that an embedding server is asked for.
+    pub fn texts(&self) -> Vec<String> {
+        serde_json::from_value(serde_json::from_str::<Value>(&self.body).unwrap()["input"].take()).unwrap()
+    }
+
+    /// An embedding server's reply, with two dimensions.
+    pub fn embeddings(&self) -> axum::Json<Value> {
+        let data: Vec<_> = self.texts().iter().map(|text| json!({"embedding": [1, text.len()]})).collect();
+        axum::Json(json!({"data": data}))
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
