@@ -101,6 +101,11 @@ impl Mcp {
         self.tool.as_deref().unwrap_or(own_name)
     }
 
+    /// Whether both describe one server, whichever of its tools they name.
+    pub fn shares_server_with(&self, other: &Self) -> bool {
+        (&self.url, &self.headers, &self.command, &self.env) == (&other.url, &other.headers, &other.command, &other.env)
+    }
+
     pub(super) async fn send(&self, request: Request<'_>, connections: &Connections) -> Result<Value, Failure> {
         let (target, session) = self.session(&request, connections).await?;
         let name = self.remote_name(request.tool.name()).to_owned();

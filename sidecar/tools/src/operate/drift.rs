@@ -17,7 +17,7 @@ use self::{
 use super::{ImportOptions, import_openapi, read_openapi};
 use crate::{
     Descriptor, Executor, Tool,
-    adapter::{Adapter, http::Http},
+    adapter::{Adapter, http::Http, mcp::Mcp},
     metrics,
 };
 
@@ -39,13 +39,17 @@ pub struct Drift {
 /// Each document's operations, read once.
 type Documents = HashMap<(PathBuf, String), Result<Vec<Descriptor>, String>>;
 
+/// Each MCP server's tools, read once, beside the first descriptor that named the server.
+type Listings<'r> = Vec<(&'r Tool, &'r Mcp, Result<Vec<rmcp::model::Tool>, String>)>;
+
 impl Executor {
     /// Checks every MCP tool, and every HTTP tool that names its `openapi` document, and sets the drift metric.
     /// No tool is called.
     pub async fn drift(&self) -> Vec<Drift> {
-        let mut documents = Documents::new();
+        let registry = self.registry();
+        let (mut documents, mut listings) = (Documents::new(), Listings::new());
         let mut report = Vec::new();
-        for tool in self.registry().tools() {
+        for tool in registry.tools() {
             let changes = match &tool.adapter {
                 Adapter::Http(http @ Http { openapi: Some(source), .. }) => {
                     let key = (tool.folder().to_owned(), source.clone());
@@ -54,7 +58,7 @@ impl Executor {
                     }
                     documents[&key].as_ref().map(|live| http_changes(&tool.spec, http, live)).map_err(String::clone)
                 }
-                Adapter::Mcp(mcp) => self.mcp_changes(tool, mcp.remote_name(tool.name())).await,
+                Adapter::Mcp(mcp) => self.mcp_changes(tool, mcp, &mut listings).await,
                 _ => continue,
             };
             let error = changes.as_ref().err().cloned();
@@ -82,8 +86,21 @@ impl Executor {
         }
     }
 
-    async fn mcp_changes(&self, tool: &Tool, remote_name: &str) -> Result<Vec<String>, String> {
-        let remote = self.list_remote(tool).await.map_err(|error| error.to_string())?;
+    async fn mcp_changes<'r>(
+        &self,
+        tool: &'r Tool,
+        mcp: &'r Mcp,
+        listings: &mut Listings<'r>,
+    ) -> Result<Vec<String>, String> {
+        let known = listings.iter().position(|(first, server, _)| {
+            server.shares_server_with(mcp) && first.credential == tool.credential && first.folder() == tool.folder()
+        });
+        let position = known.unwrap_or(listings.len());
+        if known.is_none() {
+            listings.push((tool, mcp, self.list_remote(tool).await.map_err(|error| error.to_string())));
+        }
+        let remote = listings[position].2.as_ref().map_err(String::clone)?;
+        let remote_name = mcp.remote_name(tool.name());
         Ok(match remote.iter().find(|remote| remote.name == remote_name) {
             Some(live) => {
                 breaking_changes(&as_sent(&tool.spec, |name| Some(name.to_owned())), &json!(live.input_schema))

@@ -78,10 +78,10 @@ impl Fields {
 
     /// Under a whitelist a refusal keeps only its explanation, since it may carry the whole record.
     pub fn apply_to_refusal(&self, details: &mut Value) {
-        if self.closed
-            && let Value::Object(fields) = details
-        {
-            fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str()));
+        match details {
+            Value::Object(fields) if self.closed => fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str())),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.apply_to_refusal(item)),
+            _ => {}
         }
     }
 }

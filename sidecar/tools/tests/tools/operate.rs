@@ -121,3 +121,17 @@ http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/open
     assert_eq!(changes().await, expected);
     assert!(backend.seen().iter().all(|seen| seen.uri == "/openapi.json"), "no tool is called");
 }
+
+#[tokio::test]
+async fn drift_asks_an_mcp_server_once_for_all_of_its_tools() {
+    let requests = async |paths: &[&str]| {
+        let server = Backend::start(async |_| axum::http::StatusCode::INTERNAL_SERVER_ERROR).await;
+        let tool = |(number, path)| format!("name: t{number}\nmcp: {{url: '{}/{path}'}}", server.url);
+        let report = start(&paths.iter().enumerate().map(tool).collect::<Vec<_>>()).executor.drift().await;
+        assert_eq!(report.iter().filter(|drift| drift.error.is_some()).count(), paths.len());
+        server.count()
+    };
+    let for_one = requests(&["a"]).await;
+    assert!(for_one > 0);
+    assert_eq!(requests(&["a", "b", "a", "b", "a"]).await, 2 * for_one);
+}

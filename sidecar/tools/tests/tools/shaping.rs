@@ -29,6 +29,8 @@ async fn only_listed_fields_are_kept_and_renamed() {
     assert_eq!(mirror(200, result).await.call("t", json!({"reply": reply})).await.data, kept);
     let refusal = mirror(409, result).await.call("t", json!({"reply": {"message": "shipped", "cost": 2}})).await;
     assert_eq!((refusal.status, &refusal.data["details"]), (Status::Rejected, &json!({"message": "shipped"})));
+    let refusals = mirror(409, result).await.call("t", json!({"reply": [{"message": "shipped", "cost": 2}]})).await;
+    assert_eq!(refusals.data["details"], json!([{"message": "shipped"}]));
 }
 
 #[tokio::test]
