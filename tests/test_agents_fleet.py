@@ -22,6 +22,7 @@ class World(ExitStack):
         self.gate, self.consul_port, self.spare_port = threading.Semaphore(0), free_port(), free_port()
         routes = {name: {"capability": name} for name in ["billing", "single", "narrow", "dynamic", "flaky", "paced"]}
         routes["versioned"] = {"capability": "dynamic", "knowledge": "handbook"}
+        routes["cached"] = {**routes["versioned"], "cache": {"ttl_s": 600}}
         routes["pooled"] = {"capability": "billing", "checks": {}}
         routes["looped"] = {"capability": "single", "checks": {"banned_terms": ["never"], "retries": 1}}
         upstreams = {name: {"url": server.url, "tokenizer": SMOL} for name, server in self.servers.items()}
@@ -214,6 +215,19 @@ def test_the_previous_knowledge_version_serves_until_an_agent_has_moved(world):
     assert {ask() for _ in range(12)} == {("b", new, "9")}
     for name in "ab":
         world.stack.api(f"/v1/agents/on-{name}", method="DELETE")
+
+
+def test_an_erased_document_is_not_served_from_the_cache_to_agents_on_its_version(world):
+    documents, row = "/v1/knowledge/handbook/documents", {"id": "ann", "text": "Ann lives at 4 Elm Street."}
+    version = world.stack.api(f"{documents}?wait=true&shared=true", {"documents": [row]}).json["version"]
+    assert world.register("behind", upstream="a", knowledge={"handbook": version}, lease_s=60).status == 200
+    replies = [world.post("cached", "Where does Ann live?") for _ in range(2)]
+    assert [reply.headers.get("x-signalbox-cache") for reply in replies] == [None, "hit"]
+    assert b"Elm Street" in world.servers["a"].last.body
+    assert world.stack.api(f"{documents}/ann?erase=true&wait=true", method="DELETE").status == 200
+    after = world.post("cached", "Where does Ann live?")
+    world.stack.api("/v1/agents/behind", method="DELETE")
+    assert after.status == 503 and "no longer keeps the version" in after.error
 
 
 def test_agents_are_read_from_consul(world):

@@ -50,6 +50,8 @@ class World(ExitStack):
             "checked": {"knowledge": "handbook", "checks": {"banned_terms": ["guarantee", "保证"], "require_citation": True, "require_confidence": True, "escalate": "backup"}},
             "typed": {"checks": {"schema": {"type": "object", "required": ["ok"]}, "retries": 0}},
             "cached": {"knowledge": "handbook", "cache": {"ttl_s": 600}},
+            "cached-calls": {"tools": "get_order", "cache": {"ttl_s": 600}},
+            "screened": {"checks": {"banned_terms": ["guarantee"], "retries": 0}},
             "memory": {"memory": True},
             "masked": {"upstream": "masked", "tools": "get_customer"},
             "builtin": {"upstream": "builtin", "tools": "get_order", "knowledge": "handbook"},
@@ -404,6 +406,25 @@ def test_when_every_answer_fails_the_client_sees_none_of_them(world):
     assert reply.status == 424 and "`schema`" in reply.error and b"secret" not in reply.body
     world.large.plays('{"ok": 1}')
     assert world.post("typed", chat("hi")).text == '{"ok": 1}'
+
+
+def test_a_call_of_the_clients_free_form_tool_is_checked_too(world):
+    def status(text):
+        call = {"id": "1", "type": "custom", "custom": {"name": "show", "input": text}}
+        choice = {"index": 0, "message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
+        world.large.script = lambda asked: asked.reply({"choices": [choice]})
+        return world.post("screened", chat(fresh(), tools=[{"type": "custom", "custom": {"name": "show"}}])).status
+
+    assert [status("We will try"), status("We guarantee it")] == [200, 424]
+
+
+def test_an_answer_after_a_failed_call_is_not_cached(world):
+    world.large.plays(calls(order()), "The shop is down", calls(order()), "It has shipped", "unused")
+    body, works = chat(fresh()), world.shop.script
+    world.shop.script = lambda call: call.reply({}, 429)
+    assert world.post("cached-calls", body).text == "The shop is down"
+    world.shop.script = works
+    assert [world.post("cached-calls", body).text for _ in range(2)] == ["It has shipped"] * 2
 
 
 def test_a_cached_answer_is_for_one_caller_and_can_be_regenerated(world, talk):

@@ -133,10 +133,12 @@ impl Fleet {
     /// The version of the knowledge base `base` to search: `current`, unless no agent has moved to it yet.
     pub fn version_for(&self, need: &Need, base: &str, current: &str) -> String {
         let members = self.members();
-        let candidates = need.candidates(&members);
-        let versions = || candidates.iter().map(|it| it.spec.knowledge.get(base).map_or(current, String::as_str));
-        let support = |version: &&str| (*version == current, versions().filter(|other| other == version).count());
-        versions().max_by_key(support).unwrap_or(current).to_owned()
+        let mut agents_on = BTreeMap::<&str, usize>::new();
+        for member in need.candidates(&members) {
+            *agents_on.entry(member.spec.knowledge.get(base).map_or(current, String::as_str)).or_default() += 1;
+        }
+        let best = agents_on.into_iter().max_by_key(|&(version, agents)| (version == current, agents));
+        best.map_or(current, |(version, _)| version).to_owned()
     }
 
     /// The agent that a request would most likely get, without taking a slot.

@@ -17,7 +17,7 @@ use signalbox_state::{Error, MAX_FIELDS, State};
 use tokio::sync::Semaphore;
 
 use self::item::{Content, Item};
-use crate::Flaw;
+use crate::{Flaw, start};
 
 /// Names the conversation. From clients, and so without Signalbox's prefix.
 pub(crate) const CONVERSATION_HEADER: &str = "signalbox-conversation";
@@ -105,10 +105,6 @@ fn items_key(caller: &Caller, conversation: &str) -> String {
     format!("memory-1:{}", crate::digest(&(caller, conversation)))
 }
 
-fn start(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
-}
-
 impl Memory {
     /// One conversation's memory. A caller with no verified user has none.
     pub(crate) fn thread<'m>(&'m self, caller: &'m Caller, conversation: Option<&'m str>) -> Option<Thread<'m>> {
@@ -185,7 +181,10 @@ impl Thread<'_> {
         let (mut turns, entities): (Vec<_>, Vec<_>) =
             items.into_iter().partition(|(_, it)| matches!(it.content, Content::Turn { .. }));
         let mut recent = turns.split_off(turns.len().saturating_sub(config.recent_turns));
-        let is_new = |(_, item): &(String, Item)| !matches!(&item.content, Content::Turn { user, .. } if said.iter().any(|it| start(it, MAX_TEXT_BYTES) == user));
+        let is_new = |(_, item): &(String, Item)| match &item.content {
+            Content::Turn { user, .. } => said.iter().all(|text| start(text, MAX_TEXT_BYTES) != user),
+            Content::Entity { .. } => true,
+        };
         turns.retain(is_new);
         recent.retain(is_new);
         let mut found = self.search(query, turns, now).await.unwrap_or_default();

@@ -158,6 +158,7 @@ struct Run {
     usage: Value,
     tokens: u64,
     has_written: bool,
+    has_failed_call: bool,
     has_fallen_back: bool,
     is_degraded: bool,
 }
@@ -179,6 +180,7 @@ impl Run {
             usage: Value::Null,
             tokens: 0,
             has_written: false,
+            has_failed_call: false,
             has_fallen_back: false,
             is_degraded: false,
             loops,
@@ -280,7 +282,9 @@ impl Run {
     fn check(&self, turn: &Turn, passages: usize) -> Result<(), Failed> {
         let Some(checks) = &self.job.route.checks else { return Ok(()) };
         checks.screen(&turn.thoughts)?;
-        turn.calls.iter().try_for_each(|call| checks.screen(call.arguments.as_deref().unwrap_or_default()))?;
+        for call in &turn.calls {
+            checks.screen(&call.arguments.clone().unwrap_or_else(|| call.item.to_string()))?;
+        }
         checks.answer(&turn.text, self.job.route.target.knowledge.as_ref().map(|_| passages), turn.calls.is_empty())
     }
 

@@ -1,6 +1,6 @@
 //! Who the agents are: those in the config, those that have registered, and those in Consul.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,11 +124,12 @@ impl Fleet {
         let found =
             found.into_iter().flat_map(|(source, agents)| agents.iter().map(move |it| (&it.0, &it.1, source, hosts)));
         let (before, mut members, mut complaints) = (self.members(), Vec::new(), BTreeSet::new());
+        let before: HashMap<&String, &Member> = before.iter().map(|member| (&member.name, member)).collect();
         let mut names = BTreeSet::new();
         for (name, spec, source, hosts) in listed.chain(found).filter(|(name, ..)| names.insert(*name)) {
             match Member::new(name, spec, source, hosts) {
                 Ok(mut member) => {
-                    if let Some(same) = before.iter().find(|it| it.name == *name && it.origin == member.origin) {
+                    if let Some(same) = before.get(name).filter(|it| it.origin == member.origin) {
                         member.health = Arc::clone(&same.health);
                     }
                     members.push(member);

@@ -105,8 +105,7 @@ impl Plan {
     /// Checks the whole plan, and then runs it. Of the steps that are ready, those on the critical path start first.
     pub async fn run(&self, setting: &Setting<'_>) -> Result<Report, PlanError> {
         let registry = setting.executor.registry();
-        let granted = registry.names().filter(|name| setting.caller.tools.allows(name));
-        let tools: Vec<_> = granted.filter_map(|name| registry.get(name).cloned()).collect();
+        let tools: Vec<_> = registry.tools().filter(|tool| setting.caller.tools.allows(tool.name())).cloned().collect();
         let graph = self.graph(&tools, setting.caller, Some(setting.input))?;
         let mut waiting: Vec<usize> = (0..self.0.len()).collect();
         waiting.sort_by_key(|step| Reverse(graph.remaining[*step]));

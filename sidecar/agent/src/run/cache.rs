@@ -41,15 +41,25 @@ impl Run {
         let Some(Cached { text, sources }) = stored.and_then(|json| serde_json::from_slice(&json).ok()) else {
             return false;
         };
+        // The key holds the current knowledge version, unless the route's agents have stayed on an earlier one. That
+        // one may have gone since, with a document that was erased.
+        if job.route.capability.is_some() && job.ticket.kb_version.is_some() && job.host.ground().await.is_err() {
+            return false;
+        }
         let notes = [(CACHE_HEADER, "hit".to_owned()), (headers::SOURCES, sources)];
         self.client.note(notes.into_iter().filter(|(_, value)| !value.is_empty()).collect()).await;
         self.client.say(&text, Value::Null).await;
         true
     }
 
-    /// Keeps only an answer that can stand for another run: nothing was written, skipped or left to a stand-in.
+    /// Keeps only an answer that can stand for another run: nothing was written, failed, or was skipped or left
+    /// to a stand-in.
     pub(super) async fn store_in_cache(&self, turn: &Turn, passages: usize) {
-        let is_exceptional = self.has_written || self.is_degraded || self.has_fallen_back || self.first_pause.is_some();
+        let is_exceptional = self.has_written
+            || self.has_failed_call
+            || self.is_degraded
+            || self.has_fallen_back
+            || self.first_pause.is_some();
         let Some(ttl) = self.job.route.cache_ttl else { return };
         if is_exceptional || turn.text.is_empty() || self.job.cache_control("no-store") {
             return;

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use signalbox_files::unknown_name;
 use signalbox_tools::{Call, Tool};
 
 use super::Run;
@@ -36,7 +35,7 @@ impl Work {
 }
 
 /// How many calls of one loop may run at once, while `in_flight` run on the replica.
-pub(super) fn parallelism(most: usize, in_flight: usize) -> usize {
+fn parallelism(most: usize, in_flight: usize) -> usize {
     (most * BUSY_CALLS.saturating_sub(in_flight)).div_ceil(BUSY_CALLS).max(1)
 }
 
@@ -86,11 +85,8 @@ impl Run {
         let tool = self.offered(name);
         if tool.is_none() && !is_plan {
             let own = self.transcript.own_tools.iter().map(String::as_str);
-            let name: String = name.chars().take(80).collect();
-            return Err((
-                "unknown_tool",
-                unknown_name("tool", &name, self.offered.iter().map(|it| it.name()).chain(own)),
-            ));
+            let known = self.offered.iter().map(|tool| tool.name()).chain(own);
+            return Err(("unknown_tool", crate::unknown("tool", name, known)));
         }
         let written = if arguments.trim().is_empty() { "{}" } else { arguments };
         let mut arguments: Value =
@@ -124,12 +120,14 @@ impl Run {
         let runs: Vec<_> =
             slots.into_iter().enumerate().map(|(position, slot)| self.fill(position, slot, cap)).collect();
         let mut filled: Vec<_> = stream::iter(runs).buffer_unordered(if writes { 1 } else { cap }).collect().await;
-        filled.sort_by_key(|(position, _)| *position);
-        filled.into_iter().map(|(_, slot)| slot).collect()
+        filled.sort_by_key(|(position, ..)| *position);
+        self.has_failed_call |= filled.iter().any(|(.., has_failed)| *has_failed);
+        filled.into_iter().map(|(_, slot, _)| slot).collect()
     }
 
-    async fn fill(&self, position: usize, Slot { id, standing }: Slot, cap: usize) -> (usize, Slot) {
-        let Standing::Ready(work) = standing else { return (position, Slot { id, standing }) };
+    /// Also says whether the work was run and failed.
+    async fn fill(&self, position: usize, Slot { id, standing }: Slot, cap: usize) -> (usize, Slot, bool) {
+        let Standing::Ready(work) = standing else { return (position, Slot { id, standing }, false) };
         self.loops.calls_in_flight.fetch_add(1, Ordering::Relaxed);
         let _counted = InFlight(&self.loops.calls_in_flight);
         let setting = Setting {
@@ -151,6 +149,6 @@ impl Run {
                 Err(error) => (json!({"status": "invalid_arguments", "data": {"error": error.to_string()}}), false),
             },
         };
-        (position, Slot { standing: Standing::Done(self.dialect.result(&id, seen.to_string(), !is_ok)), id })
+        (position, Slot { standing: Standing::Done(self.dialect.result(&id, seen.to_string(), !is_ok)), id }, !is_ok)
     }
 }
