@@ -20,7 +20,6 @@ use crate::wire::{self, Turn, sse};
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// Fitting a larger body takes long enough to hold up other loops on the same thread.
 const LARGE_BODY_BYTES: usize = 256 << 10;
-const BYTES_A_TOKEN: usize = 4;
 /// How many of a pool's agents one turn tries.
 const POOL_ATTEMPTS: usize = 3;
 const PASSED_ON: [&str; 7] =
@@ -105,7 +104,7 @@ impl Run {
         match heard {
             Ok((turn, held, began)) => {
                 *service = Service::Answered(began);
-                let estimate = || (sent_bytes + turn.text.len()).div_ceil(BYTES_A_TOKEN) as u64;
+                let estimate = || signalbox_core::tokens::rough_count(sent_bytes + turn.text.len());
                 self.tokens =
                     self.tokens.saturating_add(wire::tokens_in(&turn.whole["usage"]).unwrap_or_else(estimate));
                 wire::add_usage(&mut self.usage, &turn.whole["usage"]);
