@@ -8,6 +8,9 @@ use crate::{FileError, write_atomically};
 
 const HUB: &str = "https://huggingface.co";
 const DEFAULT_STALL_SECONDS: u64 = 60;
+const IN_EVERY_MODEL: &str = "tokenizer.json";
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -68,18 +71,13 @@ impl ModelSource {
             Self::Hub { repository, revision } => (repository, revision),
         };
         let root = variable("HF_HOME").map_or_else(cache_dir, |home| Path::new(&home).join("signalbox"));
-        let path = root.join("models").join(repository).join(revision).join(name);
-        let known_absent = path.with_added_extension("absent");
-        if !path.exists() && !known_absent.exists() {
-            tracing::info!("downloading {name} of {repository}");
-            let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| HUB.to_owned());
-            let url = format!("{}/{repository}/resolve/{revision}/{name}", endpoint.trim_end_matches('/'));
-            // The blocking client refuses to run on a thread that belongs to an async runtime.
-            std::thread::scope(|scope| scope.spawn(|| download(&url, &path, &known_absent)).join())
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                .map_err(|cause| FileError::new(repository, format!("cannot download {name}: {cause}")))?;
-        }
-        Ok(Some(path).filter(|path| path.exists()))
+        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| HUB.to_owned());
+        let url = format!("{}/{repository}/resolve/{revision}", endpoint.trim_end_matches('/'));
+        let folder = root.join("models").join(repository).join(revision);
+        // The blocking client refuses to run on a thread that belongs to an async runtime.
+        std::thread::scope(|scope| scope.spawn(|| cached(&url, &folder, name)).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .map_err(|cause| FileError::new(repository, format!("cannot download {name}: {cause}")))
     }
 
     fn name(&self) -> &Path {
@@ -90,10 +88,28 @@ impl ModelSource {
     }
 }
 
-fn download(url: &str, path: &Path, known_absent: &Path) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+/// The file in `folder`, downloaded from under `url` unless it is there or known to be absent.
+fn cached(url: &str, folder: &Path, name: &str) -> Result<Option<PathBuf>, Failure> {
+    let path = folder.join(name);
+    let known_absent = path.with_added_extension("absent");
+    if !path.exists() && !known_absent.exists() && !download(&format!("{url}/{name}"), &path)? {
+        // A mistyped endpoint lacks every file, which must not be remembered once it is put right.
+        if name == IN_EVERY_MODEL || cached(url, folder, IN_EVERY_MODEL)?.is_none() {
+            return Err(
+                format!("the hub has no {IN_EVERY_MODEL} for this model; check the name and HF_ENDPOINT").into()
+            );
+        }
+        write_atomically(&known_absent, std::io::empty())?;
+    }
+    Ok(Some(path).filter(|path| path.exists()))
+}
+
+/// Says whether the file exists.
+fn download(url: &str, path: &Path) -> Result<bool, Failure> {
     if variable("HF_HUB_OFFLINE").is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())) {
         return Err("it is not cached and HF_HUB_OFFLINE is set".into());
     }
+    tracing::info!("downloading {}", path.display());
     let stall = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
     let client =
         reqwest::blocking::Client::builder().timeout(Duration::from_secs(stall.unwrap_or(DEFAULT_STALL_SECONDS)));
@@ -104,8 +120,41 @@ fn download(url: &str, path: &Path, known_absent: &Path) -> Result<(), Box<dyn s
     let response =
         request.send().map_err(|error| format!("{error}; check the network or HF_ENDPOINT, or name a folder"))?;
     match response.status() {
-        StatusCode::OK => Ok(write_atomically(path, response)?),
-        StatusCode::NOT_FOUND => Ok(write_atomically(known_absent, std::io::empty())?),
+        StatusCode::OK => Ok(write_atomically(path, response).map(|()| true)?),
+        StatusCode::NOT_FOUND => Ok(false),
         status => Err(format!("the hub answered {status}; check the name, and set HF_TOKEN for a gated model").into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::cached;
+
+    /// A hub that holds these paths.
+    fn hub(paths: &'static [&str]) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let status = if paths.contains(&head[0].split(' ').nth(1).unwrap()) { 200 } else { 404 };
+                write!(stream, "HTTP/1.1 {status} \r\ncontent-length: 0\r\n\r\n").unwrap();
+            }
+        });
+        url
+    }
+
+    #[test]
+    fn only_a_hub_that_has_the_model_is_believed_about_what_it_lacks() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, wrong, right) = (folder.path(), hub(&[]), hub(&["/tokenizer.json", "/model.onnx"]));
+        assert!(cached(&wrong, folder, "model.onnx").unwrap_err().to_string().contains("HF_ENDPOINT"));
+        assert_eq!(cached(&right, folder, "model.onnx").unwrap(), Some(folder.join("model.onnx")));
+        assert_eq!(cached(&right, folder, "extra.json").unwrap(), None);
+        assert_eq!(cached(&hub(&["/extra.json"]), folder, "extra.json").unwrap(), None);
     }
 }
