@@ -8,6 +8,7 @@ use crate::{FileError, read_text};
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many records of titles and notes may stand above a table's header.
 const PREAMBLE_RECORDS: usize = 20;
+const LAST_ROW: &str = "end";
 
 /// One row of a data file.
 #[derive(Debug, Clone, PartialEq)]
@@ -83,13 +84,22 @@ fn find_header(text: &str, separator: u8, required: &[&str]) -> Option<(usize, V
 fn table_rows(path: &Path, text: &str, required: &[&str]) -> Result<Vec<Row<Fields>>, FileError> {
     let headers = SEPARATORS.iter().rev().filter_map(|&s| Some((s, find_header(text, s, required)?)));
     let Some((separator, (position, names))) = headers.max_by_key(|(_, (_, names))| names.len()) else {
-        return Err(FileError::new(path, format!("found no header row with the columns {}", required.join(", "))));
+        let missing = || FileError::new(path, format!("found no header row with the columns {}", required.join(", ")));
+        return required.is_empty().then(Vec::new).ok_or_else(missing);
     };
     if let Some((_, name)) = names.iter().enumerate().find(|(i, name)| !name.is_empty() && names[..*i].contains(name)) {
         return Err(FileError::new(path, format!("two columns are named `{name}`")));
     }
-    records(text, separator)
-        .skip(position + 1)
+    // A quote that never closes would silently take in all later rows, and so takes in this one too.
+    let mut rows: Vec<_> = records(&format!("{text}\n{LAST_ROW}"), separator).collect();
+    if let Some(Row { line, .. }) = rows.pop().filter(|last| last.value != [LAST_ROW]) {
+        return Err(FileError::at(
+            path,
+            line,
+            "a quote in this row never closes; quote its cell and double that quote",
+        ));
+    }
+    (rows.into_iter().skip(position + 1))
         .map(|Row { line, value: mut cells }| {
             if cells.len() > names.len() {
                 let (cells, columns, separator) = (cells.len(), names.len(), char::from(separator));

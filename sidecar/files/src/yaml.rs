@@ -70,6 +70,9 @@ fn cause(error: &Error) -> String {
             "expected keys with values, as in `{key: value}`".to_owned()
         }
         Error::Unexpected { expected: "sequence start", .. } => "expected a list, as in `[a, b]`".to_owned(),
+        Error::InvalidScalar { ty: "u8" | "u16" | "u32" | "u64" | "usize", .. } => {
+            "expected a whole number that is not negative or too large, with no quotes or unit".to_owned()
+        }
         _ => UserMessageFormatter.format_message(error).into_owned(),
     }
 }

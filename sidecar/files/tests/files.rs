@@ -41,6 +41,27 @@ fn a_bad_row_is_named_by_line() {
 }
 
 #[test]
+fn a_quote_that_never_closes_is_named_and_swallows_no_rows() {
+    let error = rows("a.tsv", "text\tlabel\nok\ta\n\"Hello\tb\nbye\tc\n", &["text"]).unwrap_err();
+    assert!(error.line == Some(3) && error.cause.contains("never closes"), "{error}");
+    assert_eq!(rows("a.csv", "label,text\na,\"two\nlines\"", &["text"]).unwrap()[0].value.text, "two\nlines");
+}
+
+#[test]
+fn an_empty_table_has_no_rows_unless_columns_are_required() {
+    assert_eq!(rows("a.csv", "\n", &[]), Ok(Vec::new()));
+    assert_eq!(rows("a.csv", "\n", &["text"]).unwrap_err().cause, "found no header row with the columns text");
+}
+
+#[test]
+fn a_wrong_number_is_explained_without_the_name_of_a_type() {
+    for text in ["'3000'", "3s", "-1", "1.5"] {
+        let error = YamlFile::new("x.yaml", text).parse::<u64>().unwrap_err();
+        assert!(error.cause.starts_with("expected a whole number"), "{error}");
+    }
+}
+
+#[test]
 fn a_mistyped_key_names_the_line_and_the_nearest_key() {
     let error = YamlFile::new("x.yaml", "text: a\nlable: b\n").parse::<Example>().unwrap_err();
     assert_eq!(error.to_string(), "x.yaml:2: unknown key `lable`; the nearest valid name is `label`");
