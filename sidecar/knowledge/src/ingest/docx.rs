@@ -95,8 +95,8 @@ fn read_part(xml: &str, levels: &HashMap<String, u8>, flow: &mut Flow, paragraph
                 "tab" | "br" | "cr" => flow.text(" ", *paragraph),
                 "noBreakHyphen" => flow.text("-", *paragraph),
                 "tbl" => flow.start_table(),
-                // A text box's second copy for older readers, and the old place of moved text.
-                "Fallback" | "moveFrom" => _ = reader.read_to_end(tag.name())?,
+                // A text box's second copy for older readers, the old place of moved text, and a paragraph's old style.
+                "Fallback" | "moveFrom" | "pPrChange" => _ = reader.read_to_end(tag.name())?,
                 _ => {}
             },
             Event::End(tag) => match tag.local_name().as_ref() {

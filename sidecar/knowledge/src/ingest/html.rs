@@ -35,12 +35,16 @@ const BREAKS: [&str; 19] = [
 pub fn read(html: &str, first_line: u32, document: &mut Document) {
     let input = BufferQueue::default();
     input.push_back(html.into());
-    let page =
-        Page { document, first_line, flow: Flow::default(), unread: None, within: Within::Prose, in_cell: false };
+    let (flow, title) = (Flow::default(), String::new());
+    let page = Page { document, first_line, flow, title, unread: None, within: Within::Prose, in_cell: false };
     let tokenizer = Tokenizer::new(Sink(RefCell::new(page)), Default::default());
     let _ = tokenizer.feed(&input);
     tokenizer.end();
-    let Page { document, mut flow, within, .. } = tokenizer.sink.0.into_inner();
+    let Page { document, mut flow, title, within, .. } = tokenizer.sink.0.into_inner();
+    // Front matter or a `<meta>` may have given one.
+    if document.title.is_empty() {
+        document.title = title;
+    }
     flow.end_block(within.kind());
     document.blocks.extend(flow.finish());
 }
@@ -67,6 +71,7 @@ struct Page<'a> {
     document: &'a mut Document,
     first_line: u32,
     flow: Flow,
+    title: String,
     /// The element whose content is being left out, and how many of its kind are open.
     unread: Option<(String, usize)>,
     within: Within,
@@ -98,7 +103,7 @@ impl Page<'_> {
     /// `line` is where the text ends.
     fn text(&mut self, text: &str, line: u32) {
         if self.within == Within::Title {
-            return self.document.title.push_str(text);
+            return self.title.push_str(text);
         }
         let start = (self.first_line + line - 1).saturating_sub(newlines(text));
         (start..).zip(text.split_inclusive('\n')).for_each(|(line, text)| self.flow.text(text, line));

@@ -86,12 +86,20 @@ fn html_gives_its_content_without_scripts_or_menus() {
 }
 
 #[test]
-fn docx_gives_headings_in_any_language_and_tables_without_deleted_text() {
+fn a_title_that_is_given_twice_is_not_run_together() {
+    let page = chunks("a.html", "<meta name=title content=Plans><title>Plans | Shop</title><p>Ten euros.");
+    let markdown = chunks("a.md", "---\ntitle: Plans\n---\n<head>\n<title>Plans | Shop</title>\n</head>\n\nTen euros.");
+    assert_eq!([&page[0].title, &markdown[0].title], ["Plans"; 2]);
+}
+
+#[test]
+fn docx_gives_headings_in_any_language_and_tables_with_tracked_changes_accepted() {
     let run = |text| format!("<w:p><w:r><w:t>{text}</w:t></w:r></w:p>");
     let row = |a, b| format!("<w:tr><w:tc>{}</w:tc><w:tc>{}</w:tc></w:tr>", run(a), run(b));
     let body = format!(
         r#"<w:document><w:p><w:pPr><w:pStyle w:val="1"/></w:pPr><w:r><w:t>休假</w:t></w:r></w:p>
-        <w:p><w:r><w:t>R&amp;D gets </w:t></w:r><w:del><w:delText>20</w:delText></w:del><w:r><w:t>25 days.</w:t></w:r></w:p>
+        <w:p><w:pPr><w:pPrChange><w:pPr><w:pStyle w:val="1"/></w:pPr></w:pPrChange></w:pPr>
+        <w:r><w:t>R&amp;D gets </w:t></w:r><w:del><w:delText>20</w:delText></w:del><w:r><w:t>25 days.</w:t></w:r></w:p>
         <w:tbl>{}{}</w:tbl></w:document>"#,
         row("Years", "Days"),
         row("5", "30")
