@@ -7,10 +7,11 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use signalbox_search::MULTILINGUAL_MODEL;
 
+use crate::engine::Engine;
 use crate::library::PATIENCE;
 use crate::store::{Folder, Store, decode, encode};
 use crate::watch::Watch;
-use crate::{Error, Head, KnowledgeConfig, Library, Result, RetrievalOptions, Site, Snapshot, metrics};
+use crate::{Error, Head, KnowledgeConfig, Library, Result, RetrievalOptions, Site, Snapshot};
 
 /// The shared head as last seen, so that a replica can start while storage is down.
 const SEEN_HEAD: &str = "seen-head.json";
@@ -20,6 +21,7 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(10);
 /// A knowledge base that serves.
 pub struct KnowledgeBase {
     pub(crate) library: Arc<Library>,
+    engine: Arc<Engine>,
     current: ArcSwap<Snapshot>,
     /// The head that was last followed. Its lock keeps swaps in order.
     followed: Mutex<Head>,
@@ -36,6 +38,7 @@ impl KnowledgeBase {
     /// says why, so that one bad file cannot keep a restarted sidecar down.
     pub fn open(name: &str, config: &KnowledgeConfig, site: &Site) -> Result<Arc<Self>> {
         let library = Arc::new(Library::open(name, config, site)?);
+        let engine = library.engine()?.clone();
         let (head, snapshot, build_error) = match library.head() {
             Ok(head) => start(&library, &head)?,
             Err(outage @ Error::Unavailable(_)) => {
@@ -48,13 +51,14 @@ impl KnowledgeBase {
         };
         let base = Self {
             library,
+            engine,
             current: ArcSwap::from_pointee(snapshot),
             followed: Mutex::new(head.clone()),
             earlier: Mutex::new(None),
             build_error: Mutex::new(None),
             watch: Mutex::new(None),
         };
-        base.announce(None);
+        base.announce();
         base.note_build(build_error);
         base.remember(&head)?;
         Ok(Arc::new(base))
@@ -88,17 +92,17 @@ impl KnowledgeBase {
 
     /// Whether a route's options can be met.
     pub fn validate(&self, options: &RetrievalOptions) -> Result<()> {
-        options.validate(self.library.engine.reranker.is_some())
+        options.validate(self.engine.reranker.is_some())
     }
 
     /// Whether queries and documents leave this process to be embedded.
     pub fn embedder_is_remote(&self) -> bool {
-        self.library.engine.embedder.is_remote()
+        self.engine.embedder.is_remote()
     }
 
     /// Builds now if any input has changed, and swaps in whatever should then serve.
     pub fn refresh(&self) -> Result<()> {
-        let built = if self.library.only_follows() { Ok(()) } else { self.library.sync(false, PATIENCE) };
+        let built = if self.library.config.only_follows() { Ok(()) } else { self.library.sync(false, PATIENCE) };
         self.note_build(built.as_ref().err().map(ToString::to_string));
         self.follow().and(built)
     }
@@ -108,7 +112,7 @@ impl KnowledgeBase {
     pub fn catch_up(&self) -> Result<Option<String>> {
         self.refresh()?;
         let (current, latest) = (self.current(), self.followed.lock().latest.clone());
-        Ok(latest.filter(|latest| latest == current.version() && !self.library.only_follows()))
+        Ok(latest.filter(|latest| latest == current.version() && !self.library.config.only_follows()))
     }
 
     /// Swaps in the version that the head names or, if that one is damaged, the newest good one before it.
@@ -124,11 +128,11 @@ impl KnowledgeBase {
             return Ok(());
         }
         let serving = self.current();
-        for entry in self.library.servable(&head).take_while(|entry| entry.id() != serving.version()) {
+        for entry in self.engine.servable(&head).take_while(|entry| entry.id() != serving.version()) {
             match self.library.load(entry) {
                 Ok(snapshot) => {
                     self.current.store(Arc::new(snapshot));
-                    self.announce(Some(serving.version()));
+                    self.announce();
                     break;
                 }
                 Err(outage) if outage.is_retryable() => return Err(outage),
@@ -147,16 +151,13 @@ impl KnowledgeBase {
         if !self.library.is_shared() {
             return Ok(());
         }
-        Folder(self.library.home.clone()).put_all(vec![(SEEN_HEAD.to_owned(), encode(head))])?;
+        Folder(self.library.home.clone()).put(SEEN_HEAD.to_owned(), encode(head))?;
         self.library.tidy().or_else(|error| if error.is_retryable() { Ok(()) } else { Err(error) })
     }
 
-    fn announce(&self, replaced: Option<&str>) {
+    fn announce(&self) {
         let (name, current) = (self.library.name(), self.current());
         let summary = current.summary();
-        metrics::VERSION.with_label_values(&[name, current.version()]).set(1);
-        metrics::CHUNKS.with_label_values(&[name]).set(summary.chunks as i64);
-        let _ = replaced.map(|version| metrics::VERSION.remove_label_values(&[name, version]));
         tracing::info!(
             "knowledge {name}: serving {} ({} documents, {} chunks)",
             summary.id,
@@ -167,7 +168,6 @@ impl KnowledgeBase {
 
     pub(crate) fn note_build(&self, error: Option<String>) {
         let (name, mut last) = (self.library.name(), self.build_error.lock());
-        metrics::STALE.with_label_values(&[name]).set(error.is_some().into());
         if let Some(error) = error.as_ref().filter(|&error| last.as_ref() != Some(error)) {
             tracing::error!("knowledge {name}: the last good version still serves, because {error}");
         }
@@ -193,7 +193,7 @@ impl KnowledgeBase {
                  set `embedder: {MULTILINGUAL_MODEL}`",
                 notes.unreadable_chunks,
                 summary.chunks,
-                library.engine.embedder.name()
+                self.engine.embedder.name()
             ));
         }
         if summary.chunks == 0 && !library.config.sources.is_empty() {
@@ -227,8 +227,9 @@ impl std::fmt::Debug for KnowledgeBase {
 
 /// The head, the version to serve, and why that is not the sources' own.
 fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<String>)> {
-    let could_serve = library.servable(before).any(|entry| library.can_serve(entry));
-    let build = || match library.only_follows() {
+    let engine = library.engine()?;
+    let could_serve = engine.servable(before).any(|entry| engine.can_serve(entry));
+    let build = || match library.config.only_follows() {
         true => Ok(()),
         false => library.sync(true, if could_serve { SHORT_PATIENCE } else { PATIENCE }),
     };
@@ -240,7 +241,7 @@ fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<Str
     match first_loadable(library, &head) {
         Ok(snapshot) => Ok((head, snapshot, build_error)),
         // Nothing is left to fall back on, so the damaged version is built again now.
-        Err(Error::Damaged { .. }) if !library.only_follows() => {
+        Err(Error::Damaged { .. }) if !library.config.only_follows() => {
             build()?;
             let head = library.head()?;
             first_loadable(library, &head).map(|snapshot| (head, snapshot, None))
@@ -251,7 +252,7 @@ fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<Str
 
 fn first_loadable(library: &Library, head: &Head) -> Result<Snapshot> {
     let mut first_error = None;
-    for entry in library.servable(head) {
+    for entry in library.engine()?.servable(head) {
         match library.load(entry) {
             Ok(snapshot) => return Ok(snapshot),
             Err(error) => drop(first_error.get_or_insert(error)),

@@ -64,6 +64,12 @@ impl Default for KnowledgeConfig {
     }
 }
 
+impl KnowledgeConfig {
+    pub(crate) fn only_follows(&self) -> bool {
+        self.storage.as_ref().is_some_and(|storage| storage.follow)
+    }
+}
+
 /// A folder or file, with labels for the documents in it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -22,6 +22,13 @@ pub struct DocKey {
     pub id: String,
 }
 
+impl DocKey {
+    /// Where there are no tenants, the id alone names a document.
+    pub(crate) fn scoped(&self, multi_tenant: bool) -> Self {
+        Self { tenant: self.tenant.clone().filter(|_| multi_tenant), id: self.id.clone() }
+    }
+}
+
 impl std::fmt::Display for DocKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.tenant {

@@ -167,12 +167,13 @@ impl Snapshot {
         for judged in &judgments.0 {
             let (query, start) =
                 (Query { tenant: judged.tenant.as_deref(), ..Query::new(&judged.text, &options) }, Instant::now());
-            let hits = self.search(&query)?;
+            let vector = self.engine.embedder.embed_query(query.text)?;
+            let hits = self.hits(&query, Some(vector.clone()), DEPTH)?;
             seconds += start.elapsed().as_secs_f32();
             answered += usize::from(hits.iter().any(|hit| hit.relevance >= options.min_relevance));
             served.push(Quality::of(hits.iter().map(|hit| hit.doc_id.as_str()), &judged.gains));
 
-            let candidates = self.candidates(&query)?;
+            let candidates = self.candidates(&query, &vector)?;
             let doc_id = |(row, _)| Ok((row, self.version.document(self.version.chunk(row)?.0)?.key.id));
             let doc_ids =
                 candidates.rank(&weights[0]).into_iter().map(doc_id).collect::<Result<HashMap<u32, String>>>()?;

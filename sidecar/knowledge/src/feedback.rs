@@ -122,12 +122,12 @@ impl KnowledgeBase {
 impl Library {
     fn save(&self, folder: &str, records: &[Record]) -> Result<()> {
         let key = format!("{folder}/{:016}-{:016x}.json", Timestamp::now().as_microsecond(), fastrand::u64(..));
-        self.store.put_all(vec![(key, encode(&records))])
+        self.store.put(key, encode(&records))
     }
 
     pub(crate) fn save_unanswered(&self) -> Result<()> {
-        let queued =
-            self.engine.unanswered.0.as_ref().map(|queue| std::mem::take(&mut *queue.lock())).unwrap_or_default();
+        let queue = self.engine.get().and_then(|engine| engine.unanswered.0.as_ref());
+        let queued = queue.map(|queue| std::mem::take(&mut *queue.lock())).unwrap_or_default();
         if queued.is_empty() { Ok(()) } else { self.save(UNANSWERED, &queued) }
     }
 
@@ -149,6 +149,6 @@ impl Library {
             records.extend(decode::<Vec<Record>>(FEEDBACK, &bytes)?);
         }
         records.sort_by_key(|record| record.at);
-        Report::of(records, &self.engine.embedder)
+        Report::of(records, self)
     }
 }

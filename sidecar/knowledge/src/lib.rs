@@ -9,6 +9,7 @@ mod checks;
 mod chunk;
 mod config;
 mod document;
+mod engine;
 mod error;
 mod eval;
 mod feedback;

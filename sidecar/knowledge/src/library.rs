@@ -7,38 +7,32 @@ mod shelf;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use signalbox_search::{Embedder, Reranker, TermList};
 
 pub use self::build::Built;
 pub(crate) use self::build::PATIENCE;
-use crate::document::{Digest, digest, hex};
-use crate::feedback::Unanswered;
-use crate::snapshot::Engine;
+use crate::document::Digest;
+use crate::engine::Engine;
 use crate::store::{self, Folder, Store, Tag};
 use crate::writes::WriteCache;
-use crate::{DocKey, Error, Head, KnowledgeConfig, Result, Site, Snapshot, Summary, VersionEntry, version};
+use crate::{DocKey, Error, Head, KnowledgeConfig, Result, Site, Snapshot, VersionEntry};
 
 const HEAD: &str = "head.json";
-const DEFAULT_CHUNK_TOKENS: usize = 256;
-const FEWEST_CHUNK_TOKENS: usize = 32;
 /// How often a change to the head is tried again after losing to another.
 const ATTEMPTS: usize = 10;
 
 /// Every version of one knowledge base. Any number of processes may open the same one.
 pub struct Library {
+    name: String,
     pub(crate) config: KnowledgeConfig,
     pub(crate) site: Site,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: OnceLock<Arc<Engine>>,
     /// This machine's folder. Without shared storage, it is also the store.
     pub(crate) home: PathBuf,
     pub(crate) store: Arc<dyn Store>,
-    chunk_tokens: usize,
-    /// What every version that this config builds has in common.
-    pub(crate) recipe: Summary,
     writes: Mutex<WriteCache>,
 }
 
@@ -60,7 +54,7 @@ pub struct Diff {
 }
 
 impl Library {
-    /// Checks the config and loads its models. It neither builds nor loads a version.
+    /// Checks the config. It loads no model and no version, and builds nothing.
     pub fn open(name: &str, config: &KnowledgeConfig, site: &Site) -> Result<Self> {
         let invalid = |fault: String| Err(Error::Invalid(fault));
         if name.is_empty() || name.starts_with('.') || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
@@ -72,51 +66,31 @@ impl Library {
         } else if !(0.0..=1.0).contains(&config.checks.min_document_ratio) {
             return invalid("`min_document_ratio` must be between 0 and 1".to_owned());
         }
-        let embedder = Embedder::open(&config.embedder, &site.base_dir)?;
-        let limit = embedder.max_document_tokens();
-        let chunk_tokens = config.chunk_tokens.unwrap_or(DEFAULT_CHUNK_TOKENS.min(limit));
-        // A model's advertised length counts its special tokens, and is accepted as a way to say "all of it".
-        if !(FEWEST_CHUNK_TOKENS.min(limit)..=embedder.max_tokens()).contains(&chunk_tokens) {
-            let most = embedder.max_tokens();
-            return invalid(format!("`chunk_tokens` must be between {FEWEST_CHUNK_TOKENS} and the embedder's {most}"));
-        }
-        let chunk_tokens = chunk_tokens.min(limit);
-        let recipe = Summary {
-            sources: hex(&digest(&store::encode(&config.sources))),
-            settings: hex(&digest(&(version::FORMAT, embedder.fingerprint(), chunk_tokens, site.multi_tenant))),
-            embedder: embedder.fingerprint().to_owned(),
-            dimensions: embedder.dimensions(),
-            multi_tenant: site.multi_tenant,
-            ..Summary::default()
-        };
         let home = site.state_dir.join("knowledge").join(name);
         let store = match &config.storage {
             Some(storage) => store::shared(storage, name, &site.base_dir)?,
             None => Arc::new(Folder(home.clone())),
         };
-        let engine = Arc::new(Engine {
-            name: name.to_owned(),
-            embedder,
-            reranker: config.reranker.as_ref().map(|reranker| Reranker::open(reranker, &site.base_dir)).transpose()?,
-            weight: config.weight,
-            terms: TermList::new(&config.terms),
-            unanswered: Unanswered::new(config.record_unanswered),
-        });
-        let (config, site) = (config.clone(), site.clone());
-        Ok(Self { config, site, engine, home, store, chunk_tokens, recipe, writes: Mutex::default() })
+        let (name, config, site) = (name.to_owned(), config.clone(), site.clone());
+        Ok(Self { name, config, site, engine: OnceLock::new(), home, store, writes: Mutex::default() })
     }
 
     /// The knowledge base's name.
     pub fn name(&self) -> &str {
-        &self.engine.name
+        &self.name
+    }
+
+    /// Loads the models at first use, so that listing and comparing versions need none.
+    pub(crate) fn engine(&self) -> Result<&Arc<Engine>> {
+        if let Some(engine) = self.engine.get() {
+            return Ok(engine);
+        }
+        let engine = Engine::load(&self.name, &self.config, &self.site)?;
+        Ok(self.engine.get_or_init(|| Arc::new(engine)))
     }
 
     pub(crate) fn is_shared(&self) -> bool {
         self.config.storage.is_some()
-    }
-
-    pub(crate) fn only_follows(&self) -> bool {
-        self.config.storage.as_ref().is_some_and(|storage| storage.follow)
     }
 
     /// Which versions are kept, and which serves.
@@ -179,31 +153,15 @@ impl Library {
         self.load(head.find(version.or(head.current.as_deref()).ok_or_else(none)?)?)
     }
 
-    /// Whether this config may search the version. One built without tenants would show everything to each of them.
-    pub(crate) fn can_serve(&self, entry: &VersionEntry) -> bool {
-        entry.summary.embedder == self.recipe.embedder && entry.summary.multi_tenant == self.recipe.multi_tenant
-    }
-
-    /// Whether this config's own sources and settings made the version.
-    pub(crate) fn made(&self, entry: &VersionEntry) -> bool {
-        entry.summary.settings == self.recipe.settings && entry.summary.sources == self.recipe.sources
-    }
-
-    /// The versions that this process would serve, best first. What another config builds under the same name is
-    /// passed over, unless an operator chose it or this replica only follows.
-    pub(crate) fn servable<'h>(&self, head: &'h Head) -> impl Iterator<Item = &'h VersionEntry> {
-        let is_chosen = |entry: &VersionEntry| head.pinned && head.current.as_deref() == Some(entry.id());
-        head.serving_order().filter(move |entry| self.only_follows() || self.made(entry) || is_chosen(entry))
-    }
-
     pub(crate) fn load(&self, entry: &VersionEntry) -> Result<Snapshot> {
-        if !self.can_serve(entry) {
+        let engine = self.engine()?;
+        if !engine.can_serve(entry) {
             let id = entry.id();
             return Err(Error::Invalid(format!(
                 "version {id} was built with another embedder or another use of tenants"
             )));
         }
-        Snapshot::open(self.engine.clone(), self.fetch(entry)?)
+        Snapshot::open(engine.clone(), self.fetch(entry)?)
     }
 
     /// Compares two kept versions: by default the one before `to`, and the newest.

@@ -2,8 +2,11 @@
 
 use std::sync::LazyLock;
 
-use prometheus::core::Collector;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
+
+use crate::watch::bases_in_charge;
 
 fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
     let metric = metric.expect("the metric's name and labels are valid");
@@ -20,7 +23,7 @@ fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
 }
 
 fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    registered(IntGaugeVec::new(options(name, help), labels))
+    IntGaugeVec::new(options(name, help), labels).expect("the metric's name and labels are valid")
 }
 
 pub static SEARCH_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
@@ -38,9 +41,35 @@ pub static EMBEDDED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("embedded_chunks_total", "Chunks that this process embedded", &["knowledge"]));
 pub static FEEDBACK: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("feedback_total", "Feedback on answers", &["knowledge", "verdict"]));
-pub static VERSION: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauge("version_info", "The version that serves", &["knowledge", "version"]));
-pub static CHUNKS: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauge("chunks", "Chunks in the version that serves", &["knowledge"]));
-pub static STALE: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauge("stale", "1 while the last build failed or was rejected", &["knowledge"]));
+pub static SERVING: LazyLock<Serving> = LazyLock::new(|| registered(Ok(Serving(Serving::gauges()))));
+
+/// Gauges that are read from the watched bases at each scrape, so that none outlives its version or its base.
+#[derive(Clone)]
+pub struct Serving([IntGaugeVec; 3]);
+
+impl Serving {
+    fn gauges() -> [IntGaugeVec; 3] {
+        [
+            gauge("version_info", "The version that serves", &["knowledge", "version"]),
+            gauge("chunks", "Chunks in the version that serves", &["knowledge"]),
+            gauge("stale", "1 while the last build failed or was rejected", &["knowledge"]),
+        ]
+    }
+}
+
+impl Collector for Serving {
+    fn desc(&self) -> Vec<&Desc> {
+        self.0.iter().flat_map(Collector::desc).collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let [version, chunks, stale] = Self::gauges();
+        for base in bases_in_charge() {
+            let (name, current) = (base.library.name(), base.current());
+            version.with_label_values(&[name, current.version()]).set(1);
+            chunks.with_label_values(&[name]).set(current.summary().chunks as i64);
+            stale.with_label_values(&[name]).set(base.build_error().is_some().into());
+        }
+        [version, chunks, stale].iter().flat_map(Collector::collect).collect()
+    }
+}

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use signalbox_search::{Candidates, Embedder, HybridIndex, Probe, Reranker, RowSet, Scored, TermList, Weight};
+use signalbox_search::{Candidates, HybridIndex, Probe, Reranker, RowSet, Scored, Weight};
 
 use crate::document::{Digest, digest, hex};
-use crate::feedback::Unanswered;
+use crate::engine::Engine;
 use crate::version::{Facet, Version};
 use crate::{Error, Hit, Notes, Query, Result, Summary, Values, metrics};
 
@@ -17,16 +17,6 @@ const HOP_DISCOUNTS: [f32; 2] = [0.95, 0.85];
 const ROWS_PER_HOP: usize = 2;
 /// The reranker's share in the order of the hits that it reads. The fused score still knows what it does not.
 const RERANK_SHARE: f32 = 0.5;
-
-/// The models and settings that every version of one knowledge base is searched with.
-pub(crate) struct Engine {
-    pub name: String,
-    pub embedder: Arc<Embedder>,
-    pub reranker: Option<Reranker>,
-    pub weight: Weight,
-    pub terms: TermList,
-    pub unanswered: Unanswered,
-}
 
 /// One immutable version, ready to search. Hold it for a whole request.
 pub struct Snapshot {
@@ -137,7 +127,7 @@ impl Snapshot {
         row.map(|row| self.hit(Ranked { row, scored: Scored::default(), rerank: None, second_hop: false })).transpose()
     }
 
-    fn hits(&self, query: &Query, vector: Option<Vec<f32>>, count: usize) -> Result<Vec<Hit>> {
+    pub(crate) fn hits(&self, query: &Query, vector: Option<Vec<f32>>, count: usize) -> Result<Vec<Hit>> {
         let (options, engine) = (query.options, &self.engine);
         options.validate(engine.reranker.is_some())?;
         let _timer = self.latency.start_timer();
@@ -163,10 +153,9 @@ impl Snapshot {
     }
 
     /// What any weight would choose from, for fitting one.
-    pub(crate) fn candidates(&self, query: &Query) -> Result<Candidates> {
-        let (vector, allowed) =
-            (self.engine.embedder.embed_query(query.text)?, self.allowed(query.tenant, &query.options.filter));
-        Ok(self.index.candidates(&self.probe(query, &vector, query.options.k, allowed.as_deref())?)?)
+    pub(crate) fn candidates(&self, query: &Query, vector: &[f32]) -> Result<Candidates> {
+        let allowed = self.allowed(query.tenant, &query.options.filter);
+        Ok(self.index.candidates(&self.probe(query, vector, query.options.k, allowed.as_deref())?)?)
     }
 
     fn probe<'a>(

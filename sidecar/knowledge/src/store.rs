@@ -15,6 +15,9 @@ pub(crate) use self::lease::Lease;
 use crate::error::AtPath;
 use crate::{Result, Storage};
 
+/// Both kinds of store spend most of a write waiting, for the network or for the disk.
+const REQUESTS_AT_ONCE: usize = 16;
+
 /// Changes whenever an object does.
 pub(crate) type Tag = String;
 
@@ -25,6 +28,10 @@ pub(crate) trait Store: Send + Sync {
 
     fn get_all(&self, keys: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
         keys.iter().map(|key| Ok(self.get(key)?.map(|(bytes, _)| bytes))).collect()
+    }
+
+    fn put(&self, key: String, bytes: Vec<u8>) -> Result<()> {
+        self.put_all(vec![(key, bytes)])
     }
 
     fn put_all(&self, objects: Vec<(String, Vec<u8>)>) -> Result<()>;

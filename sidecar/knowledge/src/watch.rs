@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 
-use crate::{Error, KnowledgeBase, Library};
+use crate::{Error, KnowledgeBase, Library, metrics};
 
 const LOCAL_POLL: Duration = Duration::from_millis(200);
 const SHARED_POLL: Duration = Duration::from_secs(1);
@@ -26,9 +26,13 @@ const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 /// Wakes the builder.
 pub(crate) struct Watch(SyncSender<()>);
 
-/// The library that builds in each folder. After a config reload, the replaced one lives on for requests in flight,
-/// and must not publish its old settings again.
-static BUILDERS: Mutex<BTreeMap<PathBuf, Weak<Library>>> = Mutex::new(BTreeMap::new());
+/// The base that was last watched in each folder. After a config reload, the replaced one lives on for requests in
+/// flight, and must neither publish its old settings again nor show in the metrics.
+static IN_CHARGE: Mutex<BTreeMap<PathBuf, Weak<KnowledgeBase>>> = Mutex::new(BTreeMap::new());
+
+pub(crate) fn bases_in_charge() -> Vec<Arc<KnowledgeBase>> {
+    IN_CHARGE.lock().values().filter_map(Weak::upgrade).collect()
+}
 
 impl KnowledgeBase {
     /// Starts following the head and rebuilding when sources change, until the base is dropped.
@@ -40,9 +44,10 @@ impl KnowledgeBase {
         let (wake, woken) = mpsc::sync_channel(1);
         let (base, poll) = (Arc::downgrade(self), if self.library.is_shared() { SHARED_POLL } else { LOCAL_POLL });
         std::thread::spawn(move || follow(&base, poll));
-        BUILDERS.lock().insert(self.library.home.clone(), Arc::downgrade(&self.library));
-        if !self.library.only_follows() {
-            let (base, library, wake) = (Arc::downgrade(self), Arc::downgrade(&self.library), wake.clone());
+        IN_CHARGE.lock().insert(self.library.home.clone(), Arc::downgrade(self));
+        LazyLock::force(&metrics::SERVING);
+        if !self.library.config.only_follows() {
+            let (base, library, wake) = (Arc::downgrade(self), self.library.clone(), wake.clone());
             std::thread::spawn(move || build(&base, &library, &wake, &woken));
         }
         *watch = Some(Watch(wake));
@@ -79,11 +84,10 @@ fn follow(base: &Weak<KnowledgeBase>, poll: Duration) {
     }
 }
 
-fn build(base: &Weak<KnowledgeBase>, library: &Weak<Library>, wake: &SyncSender<()>, woken: &Receiver<()>) {
+fn build(base: &Weak<KnowledgeBase>, library: &Library, wake: &SyncSender<()>, woken: &Receiver<()>) {
     lower_priority();
-    let mut events = library.upgrade().and_then(|library| subscribe(&library, wake.clone()));
-    let in_charge = |own: &Arc<Library>| BUILDERS.lock().get(&own.home).is_some_and(|builder| builder.ptr_eq(library));
-    while let Some(library) = library.upgrade().filter(in_charge) {
+    let mut events = subscribe(library, wake.clone());
+    while base.strong_count() > 0 && IN_CHARGE.lock().get(&library.home).is_some_and(|chief| chief.ptr_eq(base)) {
         // A parser's panic on one odd file must not end the watching.
         let built = catch_unwind(AssertUnwindSafe(|| library.sync(false, RESCAN)))
             .unwrap_or_else(|_| Err(Error::Invalid("the build crashed; the log says where".to_owned())));
@@ -94,7 +98,7 @@ fn build(base: &Weak<KnowledgeBase>, library: &Weak<Library>, wake: &SyncSender<
             let _ = base.follow_head(false);
         }
         if woken.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) && events.is_none() {
-            events = subscribe(&library, wake.clone());
+            events = subscribe(library, wake.clone());
         }
         let start = Instant::now();
         while woken.recv_timeout(QUIET).is_ok() && start.elapsed() < LONGEST_SETTLING {}

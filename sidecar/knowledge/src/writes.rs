@@ -13,8 +13,6 @@ use crate::store::{Store, Tag, decode, encode};
 use crate::{DocKey, Error, Library, Result, Source, ingest};
 
 pub(crate) const WRITES: &str = "writes";
-/// Erasures that have not yet reached every kept version.
-pub(crate) const ERASURES: &str = "erasures";
 const SOURCE: &str = "api";
 
 /// A document to write.
@@ -38,7 +36,7 @@ pub(crate) enum Write {
     Delete(DocKey),
 }
 
-fn object_key(folder: &str, key: &DocKey) -> String {
+pub(crate) fn object_key(folder: &str, key: &DocKey) -> String {
     format!("{folder}/{}.json", hex(&digest(key)))
 }
 
@@ -78,20 +76,11 @@ impl Library {
     /// Durably leaves a document out of the next build and all later ones, even if a source holds it, until it is
     /// written again. Kept versions still have it.
     pub fn delete(&self, key: &DocKey) -> Result<()> {
-        let key = self.scoped(key);
+        let key = key.scoped(self.site.multi_tenant);
         if !self.knows(&key)? {
             return Err(Error::NotFound(format!("there is no document {key}")));
         }
-        self.store.put_all(vec![(object_key(WRITES, &key), encode(&Write::Delete(key)))])
-    }
-
-    /// Deletes a document and removes it from every kept version, whatever holds or checks say. Those versions get
-    /// new ids. If this is interrupted, the next build finishes it.
-    pub fn erase(&self, key: &DocKey) -> Result<()> {
-        let key = self.scoped(key);
-        self.delete(&key)?;
-        self.store.put_all(vec![(object_key(ERASURES, &key), encode(&key))])?;
-        self.purge_when_free()
+        self.store.put(object_key(WRITES, &key), encode(&Write::Delete(key)))
     }
 
     /// Whether the document is written, or in any kept version.
@@ -101,10 +90,6 @@ impl Library {
         }
         // A version that cannot be read might hold it.
         Ok(self.head()?.versions.iter().rev().any(|entry| self.fetch(entry).map_or(true, |version| version.holds(key))))
-    }
-
-    fn scoped(&self, key: &DocKey) -> DocKey {
-        DocKey { tenant: key.tenant.clone().filter(|_| self.site.multi_tenant), id: key.id.clone() }
     }
 }
 

@@ -8,9 +8,9 @@ use signalbox_files::write_atomically;
 use signalbox_search::{Embedder, dot, terms};
 
 use super::{Record, Verdict};
-use crate::Result;
 use crate::document::{digest, hex};
 use crate::error::AtPath;
+use crate::{Library, Result};
 
 /// Only the most frequent of the distinct unanswered queries are embedded.
 const CLUSTERED_QUERIES: usize = 2000;
@@ -57,7 +57,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn of(records: Vec<Record>, embedder: &Embedder) -> Result<Self> {
+    pub(super) fn of(records: Vec<Record>, library: &Library) -> Result<Self> {
         let (mut documents, mut asked) = (BTreeMap::new(), BTreeMap::new());
         for Record { feedback, doc_ids, .. } in &records {
             if let (Verdict::Unanswered, Some(query)) = (feedback.verdict, &feedback.query) {
@@ -80,7 +80,10 @@ impl Report {
         documents.sort_by_key(|document| {
             Reverse(1000 * document.wrong * document.wrong / (document.wrong + document.helpful))
         });
-        let unanswered = cluster(asked.into_iter().collect(), embedder)?;
+        let unanswered = match asked.is_empty() {
+            true => Vec::new(),
+            false => cluster(asked.into_iter().collect(), &library.engine()?.embedder)?,
+        };
         Ok(Self { documents, unanswered, records })
     }
 
@@ -93,14 +96,11 @@ impl Report {
         for Record { feedback, doc_ids, .. } in &self.records {
             let Some(query) = &feedback.query else { continue };
             examples.extend(feedback.intent.iter().map(|label| json!({"text": query, "label": label}).to_string()));
-            let relevant = match (&feedback.expected_doc_id, feedback.verdict) {
-                (Some(expected), _) => std::slice::from_ref(expected),
-                (None, Verdict::Helpful) if !doc_ids.is_empty() => &doc_ids[..1],
-                (None, _) => continue,
-            };
+            let helped = doc_ids.first().filter(|_| feedback.verdict == Verdict::Helpful);
+            let Some(doc_id) = feedback.expected_doc_id.as_ref().or(helped) else { continue };
             let id = &hex(&digest(&(&feedback.tenant, query)))[..12];
             queries.insert(json!({"_id": id, "text": query, "tenant": feedback.tenant}).to_string());
-            judgments.extend(relevant.iter().map(|doc_id| format!("{id}\t\"{}\"\t1", doc_id.replace('"', "\"\""))));
+            judgments.insert(format!("{id}\t\"{}\"\t1", doc_id.replace('"', "\"\"")));
         }
         for (number, cluster) in (1..).zip(&self.unanswered) {
             let example = |query| json!({"text": query, "label": format!("unanswered_{number}")}).to_string();

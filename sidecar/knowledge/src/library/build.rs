@@ -8,11 +8,12 @@ use signalbox_search::{Vectors, in_parallel};
 
 use super::Library;
 use super::corpus::Corpus;
+use super::erase::ERASURES;
 use crate::chunk::{Chunk, Chunker};
 use crate::document::{Digest, digest};
+use crate::engine::Engine;
 use crate::store::{Folder, Store, decode, encode};
 use crate::version::{Sealed, StoredDocument, Writer};
-use crate::writes::ERASURES;
 use crate::{DocKey, Error, Head, Notes, Result, Summary, VersionEntry, metrics};
 
 /// What the inputs gave when they were last read, so that a restart need not read them again.
@@ -42,8 +43,7 @@ pub struct Built {
 impl Built {
     /// An error if the version failed a check.
     pub fn accepted(&self) -> Result<()> {
-        let (version, failures) = (self.version.id().to_owned(), self.version.failures.clone());
-        if failures.is_empty() { Ok(()) } else { Err(Error::Rejected { version, failures }) }
+        self.version.accepted()
     }
 }
 
@@ -63,22 +63,21 @@ impl Library {
         let entry = unchanged.and_then(|(_, id)| head.entry(&id)).filter(|entry| self.folder(entry).exists());
         match entry {
             Some(entry) if self.store.list(ERASURES)?.is_empty() && (entry.failures.is_empty() || !recheck) => {
-                let (version, failures) = (entry.id().to_owned(), entry.failures.clone());
-                if failures.is_empty() { Ok(()) } else { Err(Error::Rejected { version, failures }) }
+                entry.accepted()
             }
             _ => self.build_within(patience)?.accepted(),
         }
     }
 
     fn build_within(&self, patience: Duration) -> Result<Built> {
-        if self.only_follows() {
+        if self.config.only_follows() {
             return Err(Error::Invalid(format!("`{}` has `follow: true` here, so it builds nothing", self.name())));
         }
         let turn = self.turn(patience)?;
         self.purge(&turn)?;
         let (_, (built, stamp)) =
             self.publish(&turn, |head| self.build_on(head)).inspect_err(|_| self.count("failed"))?;
-        Folder(self.home.clone()).put_all(vec![(LAST_READ.to_owned(), encode(&(stamp, built.version.id())))])?;
+        Folder(self.home.clone()).put(LAST_READ.to_owned(), encode(&(stamp, built.version.id())))?;
         Ok(built)
     }
 
@@ -101,7 +100,7 @@ impl Library {
             None => self.write(corpus, head).and_then(|(entry, embedded)| Ok((self.load(&entry)?, embedded)))?,
         };
         let summary = &mut snapshot.version.sealed.entry.summary;
-        (summary.sources, summary.source_documents) = (self.recipe.sources.clone(), source_documents);
+        (summary.sources, summary.source_documents) = (self.engine()?.recipe.sources.clone(), source_documents);
         let mut entry = snapshot.version.sealed.entry.clone();
         // What serves already has passed, or was promoted by hand.
         if head.current.as_deref() != Some(entry.id()) {
@@ -118,10 +117,10 @@ impl Library {
 
     /// Writes a version, and says how many chunks it had to embed.
     fn write(&self, corpus: Corpus, head: &Head) -> Result<(VersionEntry, usize)> {
-        let embedder = &*self.engine.embedder;
-        let chunker = Chunker { max_tokens: self.chunk_tokens, count: &|text| embedder.count_tokens(text) };
-        let summary = Summary { source_documents: corpus.source_documents, ..self.recipe.clone() };
-        let (mut writer, reusable) = (Writer::create(&self.shelf()?, summary, embedder)?, self.reusable(head));
+        let Engine { embedder, chunk_tokens, recipe, .. } = &**self.engine()?;
+        let chunker = Chunker { max_tokens: *chunk_tokens, count: &|text| embedder.count_tokens(text) };
+        let summary = Summary { source_documents: corpus.source_documents, ..recipe.clone() };
+        let (mut writer, reusable) = (Writer::create(&self.shelf()?, summary, embedder)?, self.reusable(head, recipe));
         let (mut documents, mut embedded) = (corpus.documents.into_iter().peekable(), 0);
         while documents.peek().is_some() {
             let batch: Vec<_> = documents.by_ref().take(DOCUMENTS_PER_BATCH).collect();
@@ -148,9 +147,9 @@ impl Library {
     }
 
     /// The vectors of this machine's versions. The newest is downloaded, so that a new replica embeds only what changed.
-    fn reusable(&self, head: &Head) -> Reusable {
+    fn reusable(&self, head: &Head, recipe: &Summary) -> Reusable {
         let mut reusable = Reusable::default();
-        let same_embedder = head.versions.iter().rev().filter(|entry| entry.summary.embedder == self.recipe.embedder);
+        let same_embedder = head.versions.iter().rev().filter(|entry| entry.summary.embedder == recipe.embedder);
         for (age, entry) in same_embedder.enumerate() {
             let sealed = match self.folder(entry) {
                 folder if age == 0 && !folder.exists() => self.fetch(entry).map(|version| version.sealed),

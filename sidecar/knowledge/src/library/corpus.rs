@@ -43,8 +43,8 @@ impl Library {
 
     pub(super) fn inputs(&self) -> Result<Inputs> {
         let (listing, writes) = (self.list_sources()?, self.store.list(WRITES)?);
-
-        let stamp = hex(&digest(&(&self.recipe.settings, &self.recipe.sources, &listing.files, &writes)));
+        let recipe = &self.engine()?.recipe;
+        let stamp = hex(&digest(&(&recipe.settings, &recipe.sources, &listing.files, &writes)));
         Ok(Inputs { listing, writes, stamp })
     }
 
@@ -81,7 +81,7 @@ impl Library {
             by_key.into_iter().map(|(key, document)| (key, digest(&document), document)).collect();
         documents.sort_by(|(.., a), (.., b)| a.metadata.get("type").cmp(&b.metadata.get("type")));
         let hashes: Vec<Digest> = documents.iter().map(|(_, hash, _)| *hash).collect();
-        Ok(Corpus { id: version_id(&self.recipe.settings, &hashes), documents, source_documents, hidden })
+        Ok(Corpus { id: version_id(&self.engine()?.recipe.settings, &hashes), documents, source_documents, hidden })
     }
 
     fn read(&self, file: &SourceFile) -> Result<Vec<(DocKey, Document)>, FileError> {

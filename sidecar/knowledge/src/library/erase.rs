@@ -2,16 +2,23 @@
 
 use signalbox_search::HybridIndex;
 
-use super::Library;
-use super::build::PATIENCE;
 use super::shelf::Turn;
-use crate::store::decode;
+use super::{Library, PATIENCE};
+use crate::store::{decode, encode};
 use crate::version::{Version, Writer};
-use crate::writes::ERASURES;
+use crate::writes::object_key;
 use crate::{DocKey, Error, Result, VersionEntry};
 
+/// Erasures that have not yet reached every kept version.
+pub(super) const ERASURES: &str = "erasures";
+
 impl Library {
-    pub(crate) fn purge_when_free(&self) -> Result<()> {
+    /// Deletes a document and removes it from every kept version, whatever holds or checks say. Those versions get
+    /// new ids. If this is interrupted, the next build finishes it.
+    pub fn erase(&self, key: &DocKey) -> Result<()> {
+        let key = key.scoped(self.site.multi_tenant);
+        self.delete(&key)?;
+        self.store.put(object_key(ERASURES, &key), encode(&key))?;
         self.purge(&self.turn(PATIENCE)?)
     }
 
@@ -27,11 +34,7 @@ impl Library {
         self.publish(turn, |head| {
             for entry in head.versions.clone() {
                 // A version from before there were tenants knows the document by its id alone.
-                let scoped = |key: &DocKey| DocKey {
-                    tenant: key.tenant.clone().filter(|_| entry.summary.multi_tenant),
-                    id: key.id.clone(),
-                };
-                let erased: Vec<DocKey> = erased.iter().map(scoped).collect();
+                let erased: Vec<_> = erased.iter().map(|key| key.scoped(entry.summary.multi_tenant)).collect();
                 match self.fetch(&entry) {
                     Ok(version) if !erased.iter().any(|key| version.holds(key)) => {}
                     Ok(version) => head.replace(entry.id(), Some(self.rewrite(&version, &erased)?)),
@@ -47,7 +50,7 @@ impl Library {
     fn rewrite(&self, version: &Version, erased: &[DocKey]) -> Result<VersionEntry> {
         let old = &version.sealed.entry;
         let vectors = HybridIndex::stored_vectors(&version.sealed.folder, old.summary.dimensions)?;
-        let mut writer = Writer::create(&self.shelf()?, old.summary.clone(), &self.engine.embedder)?;
+        let mut writer = Writer::create(&self.shelf()?, old.summary.clone(), &self.engine()?.embedder)?;
         for document in version.documents() {
             let document = document?;
             if !erased.contains(&document.key) {

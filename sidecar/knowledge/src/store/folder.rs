@@ -1,13 +1,14 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use signalbox_files::write_atomically;
 use walkdir::WalkDir;
 
-use super::{Store, Tag};
+use super::{REQUESTS_AT_ONCE, Store, Tag};
 use crate::document::{digest, hex};
 use crate::error::AtPath;
 use crate::{Error, Result};
@@ -57,7 +58,14 @@ impl Store for Folder {
     }
 
     fn put_all(&self, objects: Vec<(String, Vec<u8>)>) -> Result<()> {
-        objects.iter().try_for_each(|(key, bytes)| self.write(key, bytes.as_slice()))
+        let write = |share: &[(String, Vec<u8>)]| share.iter().try_for_each(|(key, bytes)| self.write(key, &**bytes));
+        let mut shares = objects.chunks(objects.len().div_ceil(REQUESTS_AT_ONCE).max(1));
+        let own = shares.next().unwrap_or_default();
+        std::thread::scope(|scope| {
+            let others: Vec<_> = shares.map(|share| scope.spawn(move || write(share))).collect();
+            write(own)?;
+            others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 
     fn swap(&self, key: &str, bytes: Vec<u8>, expected: Option<&Tag>) -> Result<bool> {

@@ -13,10 +13,9 @@ use signalbox_files::Secret;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
-use super::{Store, Tag};
+use super::{REQUESTS_AT_ONCE, Store, Tag};
 use crate::{Error, Result, Storage};
 
-const REQUESTS_AT_ONCE: usize = 16;
 /// Large files are read in ranges, so that one timeout suits every request.
 const RANGE: u64 = 16 << 20;
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use signalbox_knowledge::{DocKey, Error, Query, Source, Upsert};
+use signalbox_knowledge::{DocKey, Error, KnowledgeBase, Query, Source, Upsert};
 
 use crate::{HANDBOOK, Project, eventually, holds, options, row, search};
 
@@ -50,6 +50,50 @@ fn an_edit_is_swapped_in_while_a_request_keeps_its_version() {
     let watched = Arc::downgrade(&base);
     drop(base);
     eventually(|| watched.strong_count() == 0);
+}
+
+#[test]
+fn the_metrics_show_only_the_version_of_the_config_that_serves() {
+    let mut project = Project::new(&HANDBOOK);
+    let mut open = |chunk_tokens: u32| {
+        project.config["chunk_tokens"] = chunk_tokens.into();
+        let (config, site) = project.setup("state");
+        KnowledgeBase::open("measured", &config, &site).unwrap()
+    };
+    let shown = || {
+        let text = prometheus::TextEncoder.encode_to_string(&prometheus::gather()).unwrap();
+        let prefix = r#"signalbox_knowledge_version_info{knowledge="measured",version=""#;
+        text.lines().filter_map(|line| Some(line.strip_prefix(prefix)?[..16].to_owned())).collect::<Vec<_>>()
+    };
+    let (old, new) = (open(64), open(128));
+    old.watch();
+    assert_eq!(shown(), [old.current().version()]);
+    new.watch();
+    assert_eq!(shown(), [new.current().version()]);
+    drop(new);
+    eventually(|| shown().is_empty());
+}
+
+#[test]
+fn versions_are_listed_and_compared_without_the_model() {
+    let mut project = Project::new(&HANDBOOK);
+    project.library().build().unwrap();
+    project.write("docs/vouchers.md", "Vouchers never expire.");
+    project.library().build().unwrap();
+    project.config["embedder"] = "absent".into();
+    let library = project.library();
+    assert_eq!(library.head().unwrap().versions.len(), 2);
+    assert_eq!(library.diff(None, None).unwrap().added, [key("docs/vouchers.md")]);
+    assert!(library.report().unwrap().documents.is_empty());
+    assert!(library.build().unwrap_err().to_string().contains("neither a folder nor a Hugging Face name"));
+}
+
+#[test]
+fn every_document_of_a_large_write_is_stored() {
+    let project = Project::new(&[]);
+    let rows = (0..50).map(|number| row(json!({"id": number, "text": "Vouchers never expire."})));
+    project.library().upsert(rows.collect(), &Source::default()).unwrap();
+    assert_eq!(project.open().current().summary().documents, 50);
 }
 
 #[test]
