@@ -57,21 +57,30 @@ def in_scope(path: Path) -> list[Row]:
     return [row for row in read(path) if row["label"] != "oos"]
 
 
+def splits(data: Path, name: str, examples: str, validation: bool) -> tuple[list[Row], list[Row]]:
+    """Rows to train on, none of them out of scope, and rows to measure on."""
+    train, every = in_scope(data / name / f"{examples}.jsonl"), read(data / name / "train.jsonl")
+    if not validation:
+        return train, read(data / name / "test.jsonl")
+    if (data / name / "val.jsonl").exists():
+        return train, read(data / name / "val.jsonl") + [row for row in every if row["label"] == "oos"]
+    few = {row["text"].lower() for row in read(data / name / "train_10shot.jsonl")}
+    held_out = [row for row in every if row["text"].lower() not in few][::4]
+    return [row for row in train if row not in held_out], held_out
+
+
 def accuracy(rig: Rig, options: argparse.Namespace) -> None:
-    """No out-of-scope rows are trained on. The last column repeats the test with an unrelated question before each."""
+    """The last column repeats the test with an unrelated question before each row."""
     show("data", "filter", "funnel", "left: in scope", "left: all", "thresholded", "oos recall", "ECE", "after another")
-    for name in ["clinc150", "banking77"]:
-        test, chance = read(options.data / name / "test.jsonl"), random.Random(0)
-        others = [row["text"] for row in test if row["label"] != "oos"]
+    keys = "closed_set_accuracy in_scope_left_filter left_filter in_scope_accuracy out_of_scope_recall calibration_error"
+    for name, examples in itertools.product(["clinc150", "banking77"], ["train_10shot", "train"]):
+        train, test = splits(options.data, name, examples, options.validation)
+        others, chance = [row["text"] for row in test if row["label"] != "oos"], random.Random(0)
         switched = write(rig, "switched", ({**row, "history": [user(chance.choice(others))]} for row in test))
-        for split in ["train_10shot", "train"]:
-            sections = {
-                "intents": {"examples": str(write(rig, "train", in_scope(options.data / name / f"{split}.jsonl")))}
-            }
-            found = run(rig, sections, "eval", "intents", options.data / name / "test.jsonl")
-            keys = "closed_set_accuracy in_scope_left_filter left_filter in_scope_accuracy out_of_scope_recall calibration_error"
-            after = run(rig, sections, "eval", "intents", switched)["in_scope_accuracy"]
-            show(f"{name} {split}", found["filter_alone"]["closed_set_accuracy"], *map(found.get, keys.split()), after)
+        sections = {"intents": {"examples": str(write(rig, "train", train))}}
+        found = run(rig, sections, "eval", "intents", write(rig, "test", test))
+        after = run(rig, sections, "eval", "intents", switched)["in_scope_accuracy"]
+        show(f"{name} {examples}", found["filter_alone"]["closed_set_accuracy"], *map(found.get, keys.split()), after)
 
 
 def chinese(rig: Rig, options: argparse.Namespace) -> None:
@@ -225,6 +234,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--multilingual", default="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     parser.add_argument("--seconds", type=int, default=2, help="the length of each load")
+    parser.add_argument("--validation", action="store_true", help="measure accuracy without any test row, for tuning")
     parser.add_argument("--tenfold", action="store_true", help="time 1,500 intents and 100,000 aliases")
     options = parser.parse_args()
     for name in options.parts:
