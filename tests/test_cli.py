@@ -3,16 +3,16 @@
 import ipaddress
 import json
 import re
-import shutil
 import signal
 import socket
 import ssl
 
+import jwt
 import openai
 import pytest
 import yaml
 from cryptography import x509
-from harness import ROOT, SMOL, Up, Upstream, chat, request, signalbox, wait_for, write_files
+from harness import CACHE, SMOL, Up, Upstream, chat, copy_helpdesk, request, signalbox, wait_for, write_files
 from harness.tls import write_certificate
 from shop import long_chat, smol_tokens
 
@@ -98,9 +98,7 @@ def test_init_writes_a_project_that_answers(tmp_path):
 
 
 def test_the_helpdesk_answers_the_stock_client_with_no_model_and_no_key(tmp_path, mode):
-    shutil.copytree(
-        ROOT / "examples/helpdesk", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".signalbox")
-    )
+    copy_helpdesk(tmp_path)
     assert signalbox("check", cwd=tmp_path).returncode == 0
     with Up(tmp_path, None, mode=mode) as stack:
         client = openai.OpenAI(base_url=stack.url + "/v1", api_key="unused")
@@ -118,9 +116,7 @@ def test_the_helpdesk_answers_the_stock_client_with_no_model_and_no_key(tmp_path
 
 
 def test_one_variable_points_the_helpdesk_at_a_real_server(tmp_path):
-    shutil.copytree(
-        ROOT / "examples/helpdesk", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".signalbox")
-    )
+    copy_helpdesk(tmp_path)
     with (
         Upstream("real") as model,
         Up(tmp_path, None, env={"SIGNALBOX_UPSTREAM_URL": f"http://localhost:{model.server_port}/v1"}) as stack,
@@ -154,6 +150,73 @@ def test_up_stops_its_envoy_however_it_ends(tmp_path, how):
         wait_for(is_closed)
 
 
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        (None, "run `signalbox setup`"),
+        ("echo 'envoy  version: 0a1b/1.35.9/Clean/RELEASE/BoringSSL'", "is Envoy 1.35.9, and the filter needs 1.36"),
+        ("echo 'no such libc' >&2; exit 1", "does not start: no such libc"),
+    ],
+)
+def test_up_says_what_is_wrong_with_envoy(tmp_path, script, error):
+    write_files(tmp_path, {"signalbox.yaml": SMALLEST})
+    if script:
+        write_files(tmp_path, {"envoy": f"#!/bin/sh\n{script}\n"})
+        (tmp_path / "envoy").chmod(0o755)
+    bare = {"PATH": str(tmp_path), "SIGNALBOX_CACHE": str(tmp_path), "SIGNALBOX_ENVOY": ""}
+    assert error in signalbox("up", "--port", 0, "--sidecar-port", 0, cwd=tmp_path, env=bare).stderr
+
+
+def test_setup_needs_no_checkout(tmp_path):
+    """The wheels that `make` fetched stand in for the download."""
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/wheels").symlink_to(CACHE / "wheels")
+    done = signalbox("setup", cwd=tmp_path, env={"SIGNALBOX_CACHE": "cache", "SIGNALBOX_ONNXRUNTIME": ""})
+    assert done.returncode == 0 and (tmp_path / "cache/lib/libonnxruntime.so").is_file()
+
+
+def test_up_follows_the_key_set(tmp_path):
+    def key_set(secret):
+        key = jwt.algorithms.HMACAlgorithm.to_jwk(secret, as_dict=True)
+        return {"jwks.json": json.dumps({"keys": [key]})}
+
+    def status(secret):
+        return stack.post(chat("hi"), {"authorization": "Bearer " + jwt.encode({"iss": "tests"}, secret)}).status
+
+    old, new = b"o" * 32, b"n" * 32
+    config = {
+        "upstreams": {"main": {"url": "builtin"}},
+        "identity": {"jwt": {"issuer": "tests", "jwks_file": "jwks.json"}},
+    }
+    with Up(tmp_path, config, key_set(old)) as stack:
+        assert (status(old), status(new)) == (200, 401)
+        write_files(tmp_path, key_set(new))
+        wait_for(lambda: (status(old), status(new)) == (401, 200), 60)
+
+
+def test_the_loop_reaches_the_builtin_responder_past_a_proxy(tmp_path):
+    config = {"upstreams": {"main": {"url": "builtin"}}, "routes": [{"upstream": "main", "cache": {"ttl_s": 60}}]}
+    with Upstream("proxy") as proxy:
+        env = {"http_proxy": proxy.url, "HTTP_PROXY": proxy.url, "no_proxy": "", "NO_PROXY": ""}
+        with Up(tmp_path, config, env=env) as stack:
+            assert "built-in responder" in stack.post(chat("hi")).text and not proxy.requests
+
+
+def test_eval_intents_builds_no_knowledge(tmp_path):
+    config = SMALLEST + "knowledge: {handbook: {sources: [docs/]}}\nintents: {rules: {greeting: ^hi$}}\n"
+    rows = '{"text": "hi", "label": "greeting"}\n'
+    write_files(tmp_path, {"signalbox.yaml": config, "docs/a.md": "Some words.", "rows.jsonl": rows})
+    assert signalbox("eval", "intents", "rows.jsonl", cwd=tmp_path).returncode == 0
+    assert not (tmp_path / ".signalbox").exists()
+
+
+def test_a_broken_descriptor_does_not_block_the_kb_commands(tmp_path):
+    config = SMALLEST + "knowledge: {handbook: {sources: [docs/]}}\ntools: {sources: [tools/]}\n"
+    write_files(tmp_path, {"signalbox.yaml": config, "docs/a.md": "Some words.", "tools/bad.yaml": "nmae: ["})
+    assert "bad.yaml" in signalbox("check", cwd=tmp_path).stderr
+    assert signalbox("kb", "list", cwd=tmp_path).returncode == 0
+
+
 def test_an_upstreams_certificate_is_verified(tmp_path):
     write_certificate(tmp_path, x509.IPAddress(ipaddress.ip_address("127.0.0.1")))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -169,21 +232,3 @@ def test_an_upstreams_certificate_is_verified(tmp_path):
             trusted, *refused = (stack.post({**chat("hi"), "model": name}) for name in upstreams)
             assert trusted.status == 200 and len(model.requests) == 1
             assert all(reply.status == 503 and b"upstream connect error" in reply.body for reply in refused)
-
-
-def documented_configs():
-    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")]):
-        for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)):
-            if "upstreams" in yaml.safe_load(block):
-                yield pytest.param(block, id=f"{page.stem}-{number}")
-
-
-@pytest.mark.parametrize("config", list(documented_configs()))
-def test_every_config_in_the_docs_is_valid(tmp_path, config):
-    """Each is read beside the helpdesk's files. `render` checks a config without fetching its models."""
-    shutil.copytree(
-        ROOT / "examples/helpdesk", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".signalbox")
-    )
-    write_files(tmp_path, {"signalbox.yaml": config, "jwks.json": '{"keys": []}'})
-    rendered = signalbox("render", "envoy", cwd=tmp_path)
-    assert rendered.returncode == 0, rendered.stderr

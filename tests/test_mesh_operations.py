@@ -1,10 +1,9 @@
-"""Roles, shadow mode and `doctor`."""
+"""Roles, pins, shadow mode and `doctor`."""
 
 import json
 
 import pytest
-from harness import TOKEN, Split, Up, chat, free_port, signalbox, wait_for, write_files
-from harness.stack import Stack
+from harness import TOKEN, Alone, Split, Up, chat, free_port, signalbox, wait_for, write_files
 from shop import REFUND_QUESTION, Shop, long_chat
 
 TOKENS = {
@@ -17,11 +16,6 @@ TOKENS = {
 def shop():
     with Shop() as shop:
         yield shop
-
-
-class Alone(Stack):
-    def start(self):
-        self.spawn_until_ready("serve", "--listen", f"127.0.0.1:{self.sidecar_port}")
 
 
 class TestRoles:
@@ -75,6 +69,30 @@ class TestRoles:
         write_files(tmp_path, {"signalbox.yaml": {"upstreams": {"model": {"url": "builtin"}}}})
         done = signalbox("serve", "--listen", "127.0.0.1:0", cwd=tmp_path, env={"SIGNALBOX_TENANT_TOKENS": pairs})
         assert done.returncode == 1 and cause in done.stderr and pairs not in done.stderr
+
+
+def test_a_pinned_bundle_outlives_edits_and_the_sweep_of_unused_ones(tmp_path):
+    def saying(text):
+        return {"upstreams": {"model": {"url": "builtin"}}, "routes": [{"reply": text}]}
+
+    def edit(config):
+        before = sidecar.metric("signalbox_config_reloads_total")
+        write_files(tmp_path, {"signalbox.yaml": config})
+        wait_for(lambda: sidecar.metric("signalbox_config_reloads_total") > before)
+        return sidecar.bundle()
+
+    def held():
+        return sidecar.api("/v1/status").json["bundles"]["held"]
+
+    with Alone(tmp_path, saying("first")) as sidecar:
+        pinned = sidecar.bundle()
+        assert sidecar.api("/v1/bundles/pin", {"bundle": pinned}).status == 200
+        unused, previous = edit(saying("second")), edit(saying("third"))
+        # These all give one bundle, and so take one of the eight places.
+        (current,) = {edit({**saying("fourth"), "tests": [{"text": "?" * size}]}) for size in range(10)}
+        assert held() == [current, previous, unused, pinned]
+        wait_for(lambda: unused not in held(), 90)
+        assert held() == [current, previous, pinned]
 
 
 def test_shadow_mode_reports_and_changes_nothing(tmp_path, shop, mode):

@@ -1,7 +1,21 @@
 """Runs the real binary and a real Envoy. Only model servers and tools' back ends are scripted."""
 
 from .client import Response, chat, h2_request, request, user
-from .stack import CACHE, MODES, ROOT, SMOL, TOKEN, Split, Up, free_port, signalbox, wait_for, write_files
+from .stack import (
+    CACHE,
+    MODES,
+    ROOT,
+    SMOL,
+    TOKEN,
+    Alone,
+    Split,
+    Up,
+    copy_helpdesk,
+    free_port,
+    signalbox,
+    wait_for,
+    write_files,
+)
 from .upstream import Upstream
 
 __all__ = [
@@ -10,11 +24,13 @@ __all__ = [
     "ROOT",
     "SMOL",
     "TOKEN",
+    "Alone",
     "Response",
     "Split",
     "Up",
     "Upstream",
     "chat",
+    "copy_helpdesk",
     "free_port",
     "h2_request",
     "request",

@@ -51,6 +51,10 @@ def write_files(folder, files):
         )
 
 
+def copy_helpdesk(folder):
+    shutil.copytree(ROOT / "examples/helpdesk", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".signalbox"))
+
+
 def signalbox(*arguments, env=None, **options):
     """Runs one command to its end."""
     environment = {**os.environ, "SIGNALBOX_TOKEN": TOKEN, **(env or {})}
@@ -131,6 +135,13 @@ class Stack:
         write_files(self.folder, {**(files or {}), "signalbox.yaml": config})
         wait_for(lambda: self.bundle() != before, START_SECONDS)
         self.wait_for_filter()
+
+
+class Alone(Stack):
+    """`signalbox serve`, with no Envoy."""
+
+    def start(self):
+        self.spawn_until_ready("serve", "--listen", f"127.0.0.1:{self.sidecar_port}")
 
 
 class Up(Stack):

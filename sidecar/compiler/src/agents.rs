@@ -58,7 +58,7 @@ fn check(config: &Config, route: &RouteConfig, registry: &Registry) -> Result<()
     let Some(plan) = &route.plan else { return Ok(()) };
     // Grants and identities are checked for each request.
     let anyone = Caller { tenant: Some("-".to_owned()), user: Some("-".to_owned()), ..Caller::default() };
-    let tools: Vec<_> = registry.names().filter_map(|name| registry.get(name).cloned()).collect();
+    let tools: Vec<_> = registry.tools().cloned().collect();
     plan.check(&tools, &anyone, None).or_else(|error| flaw("plan", &error.to_string()))
 }
 

@@ -13,5 +13,5 @@ pub mod understand;
 
 pub use lower::{BUILTIN_ORIGIN, BUILTIN_PATH, JWT_PAYLOAD_KEY};
 pub use package::Package;
-pub use project::{Compiled, Project};
+pub use project::{Compiled, Parsed, Project};
 pub use tokenizer::vocabulary;

@@ -5,7 +5,7 @@ mod upstream;
 
 use std::collections::BTreeSet;
 
-use signalbox_files::unknown_name;
+use signalbox_files::{FileError, YamlFile, unknown_name};
 use signalbox_protocol::headers;
 use signalbox_protocol::plugin::FailurePolicy;
 use signalbox_protocol::policy::{Deny, IdentitySource, Limits, Policy, Scope};
@@ -26,6 +26,12 @@ const MAX_JSON_DEPTH: usize = 512;
 pub(crate) struct Fault {
     pub pointer: String,
     pub cause: String,
+}
+
+impl Fault {
+    pub fn in_file(self, file: &YamlFile) -> FileError {
+        file.error_at(&self.pointer, self.cause)
+    }
 }
 
 pub(crate) fn fault<T>(pointer: impl Into<String>, cause: impl ToString) -> Result<T, Fault> {

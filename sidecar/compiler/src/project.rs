@@ -16,6 +16,36 @@ use crate::lower::{self, Fault, resolve};
 use crate::package::Package;
 use crate::understand::{self, Refiner};
 
+/// A config that has only been parsed, for commands that need neither its routes nor its tools.
+pub struct Parsed {
+    /// The file, for errors that name a line.
+    pub file: YamlFile,
+    /// The config as written.
+    pub config: Config,
+}
+
+impl Parsed {
+    /// Reads the config at `path`, and no other file.
+    pub fn read(path: &Path) -> Result<Self, FileError> {
+        let file = YamlFile::read(path)?;
+        Ok(Self { config: file.parse()?, file })
+    }
+
+    /// As [`Project::site`].
+    pub fn site(&self) -> Site {
+        site(folder_of(self.file.path()), &self.config)
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn site(dir: &Path, config: &Config) -> Site {
+    let state_dir = std::env::var_os("SIGNALBOX_STATE_DIR").map_or_else(|| dir.join(".signalbox"), PathBuf::from);
+    Site { base_dir: dir.to_owned(), state_dir, multi_tenant: config.tenants.is_some() }
+}
+
 /// A config that has been read and checked.
 pub struct Project {
     /// The file, for errors that name a line.
@@ -50,22 +80,18 @@ pub struct Compiled {
 impl Project {
     /// Reads and checks the config at `path`.
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let file = YamlFile::read(path)?;
-        let config: Config = file.parse()?;
-        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
+        let Parsed { file, config } = Parsed::read(path)?;
+        let dir = folder_of(path).to_owned();
         let tools = Registry::load(&config.tools, &dir)?;
-        let (policy, tokenizers) =
-            lower::policy(&config, &tools).map_err(|fault| file.error_at(&fault.pointer, fault.cause))?;
-        let (replies, loops) = crate::agents::prepare(&config, &policy, &tools)
-            .map_err(|fault| file.error_at(&fault.pointer, fault.cause))?;
+        let (policy, tokenizers) = lower::policy(&config, &tools).map_err(|fault| fault.in_file(&file))?;
+        let (replies, loops) =
+            crate::agents::prepare(&config, &policy, &tools).map_err(|fault| fault.in_file(&file))?;
         Ok(Self { file, dir, config, policy, tools, replies, loops, tokenizers })
     }
 
     /// Where knowledge bases are read from and kept: `SIGNALBOX_STATE_DIR`, or `.signalbox` beside the config.
     pub fn site(&self) -> Site {
-        let state_dir =
-            std::env::var_os("SIGNALBOX_STATE_DIR").map_or_else(|| self.dir.join(".signalbox"), PathBuf::from);
-        Site { base_dir: self.dir.clone(), state_dir, multi_tenant: self.config.tenants.is_some() }
+        site(&self.dir, &self.config)
     }
 
     /// The upstream that a standalone Envoy sends a request to when the filter names none: that of the first route
@@ -107,7 +133,7 @@ impl Project {
                 understand::Error::File(error) => error,
                 other => self.file.error_at("intents", other),
             })?;
-        self.check_names(&understood).map_err(|fault| self.file.error_at(&fault.pointer, fault.cause))?;
+        self.check_names(&understood).map_err(|fault| fault.in_file(&self.file))?;
         if let Some(shadowed) =
             self.catch_all().map(|position| position + 1).filter(|next| *next < self.policy.routes.len())
         {

@@ -13,6 +13,7 @@ mod proxies;
 mod reload;
 mod render;
 mod rollout;
+mod server;
 mod sidecar;
 mod telemetry;
 

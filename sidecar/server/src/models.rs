@@ -30,6 +30,8 @@ pub struct Models {
     /// Where this sidecar listens, and so where its built-in responder is.
     pub own_address: OnceLock<SocketAddr>,
     client: Client,
+    /// For the built-in responder. Its requests hold the token, and so must not follow `HTTP_PROXY`.
+    direct: Client,
     /// A client for each `ca_file`, and when that file was last changed.
     private_clients: Mutex<HashMap<PathBuf, (SystemTime, Client)>>,
 }
@@ -44,7 +46,8 @@ fn client() -> ClientBuilder {
 impl Models {
     pub fn new(token: &str) -> Result<Self> {
         let (own_address, private_clients) = Default::default();
-        Ok(Self { token: token.to_owned(), own_address, client: client().build()?, private_clients })
+        let direct = client().no_proxy().tls_certs_only([]).build()?;
+        Ok(Self { token: token.to_owned(), own_address, client: client().build()?, direct, private_clients })
     }
 
     /// A POST to `upstream`'s endpoint for `api`, with its key and a pass for any filter on the way. The caller sets
@@ -58,7 +61,8 @@ impl Models {
     ) -> Result<RequestBuilder> {
         let address =
             upstream.address.as_ref().with_context(|| format!("the upstream `{}` has no URL", upstream.name))?;
-        let (origin, key) = match self.own_address.get().filter(|_| address.origin == BUILTIN_ORIGIN) {
+        let own = self.own_address.get().filter(|_| address.origin == BUILTIN_ORIGIN);
+        let (origin, key) = match own {
             Some(own) => (format!("http://{own}"), Some(self.token.clone())),
             None => {
                 (address.origin.clone(), upstream.key_variable.clone().map(|env| Secret { env }.reveal()).transpose()?)
@@ -68,7 +72,11 @@ impl Models {
         url.set_query(query);
         let pass = pass::issue(&self.token, url.authority(), &url[Position::BeforePath..], signalbox_agent::now());
         let ca_file = project.config.upstreams.get(&upstream.name).and_then(|config| config.ca_file.as_ref());
-        let client = ca_file.map_or_else(|| Ok(self.client.clone()), |file| self.trusting(project.dir.join(file)))?;
+        let client = match (own, ca_file) {
+            (Some(_), _) => self.direct.clone(),
+            (None, Some(file)) => self.trusting(project.dir.join(file))?,
+            (None, None) => self.client.clone(),
+        };
         let request = client.post(url).header(headers::PASS, pass);
         Ok(match (key, api) {
             (None, _) => request,

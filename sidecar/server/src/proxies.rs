@@ -15,6 +15,12 @@ struct Sighting {
     at: Instant,
 }
 
+impl Sighting {
+    fn is_recent(&self) -> bool {
+        self.at.elapsed() < FORGET_AFTER
+    }
+}
+
 #[derive(Default)]
 pub struct Proxies(Mutex<HashMap<String, Sighting>>);
 
@@ -22,7 +28,7 @@ impl Proxies {
     pub fn saw(&self, proxy: &str, worker: &str, bundle: &str) {
         let mut workers = self.0.lock();
         if workers.len() >= MAX_WORKERS {
-            workers.retain(|_, sighting| sighting.at.elapsed() < FORGET_AFTER);
+            workers.retain(|_, sighting| sighting.is_recent());
         }
         if workers.len() < MAX_WORKERS {
             workers.insert(
@@ -35,7 +41,7 @@ impl Proxies {
     /// How many workers of each proxy run each bundle.
     pub fn census(&self) -> BTreeMap<(String, String), usize> {
         let mut workers = self.0.lock();
-        workers.retain(|_, sighting| sighting.at.elapsed() < FORGET_AFTER);
+        workers.retain(|_, sighting| sighting.is_recent());
         let mut counts = BTreeMap::new();
         for Sighting { proxy, bundle, .. } in workers.values() {
             *counts.entry((proxy.clone(), bundle.clone())).or_default() += 1;
@@ -44,6 +50,6 @@ impl Proxies {
     }
 
     pub fn workers_running(&self, bundle: &str) -> usize {
-        self.census().iter().filter(|((_, running), _)| running == bundle).map(|(_, count)| count).sum()
+        self.0.lock().values().filter(|sighting| sighting.bundle == bundle && sighting.is_recent()).count()
     }
 }

@@ -98,7 +98,7 @@ impl Rollout {
     }
 
     async fn exchange_holdings(&self, sidecar: &Sidecar) -> Result<BTreeMap<String, usize>, Error> {
-        let own = held(sidecar).join(",");
+        let own = sidecar.held().join(",");
         sidecar.state.set_field(REPLICAS_KEY, &self.replica, own.as_bytes(), REPLICA_LIFE, MAX_FIELDS).await?;
         let mut holders = BTreeMap::new();
         for (_, ids) in sidecar.state.fields(REPLICAS_KEY).await?.iter().filter(|(name, _)| *name != self.replica) {
@@ -106,15 +106,4 @@ impl Rollout {
         }
         Ok(holders)
     }
-}
-
-/// The ids of the bundles that this replica holds, newest first.
-pub fn held(sidecar: &Sidecar) -> Vec<String> {
-    let mut ids = Vec::new();
-    for generation in sidecar.kept() {
-        if !ids.contains(&generation.bundle.id) {
-            ids.push(generation.bundle.id.clone());
-        }
-    }
-    ids
 }

@@ -88,7 +88,7 @@ pub struct Sidecar {
     pub models: Models,
     pub proxies: Proxies,
     current: watch::Sender<Arc<Generation>>,
-    /// Newest first.
+    /// Newest first, one for each bundle other than the current one.
     earlier: Mutex<VecDeque<Arc<Generation>>>,
     loader: Arc<Mutex<Loader>>,
     cores: Arc<Semaphore>,
@@ -132,6 +132,8 @@ impl Sidecar {
         self.fleet.configure(&generation.project.config.agents, &generation.project.policy);
         let mut earlier = self.earlier.lock();
         earlier.push_front(previous);
+        // Many edits leave the bundle as it is, and only a bundle's newest generation is ever looked up.
+        earlier.retain(|kept| kept.bundle.id != generation.bundle.id);
         earlier.truncate(KEPT_GENERATIONS);
         self.current.send_replace(Arc::clone(&generation));
         Ok(generation)
@@ -153,16 +155,21 @@ impl Sidecar {
 
     /// The current generation and those kept before it, newest first.
     pub fn kept(&self) -> Vec<Arc<Generation>> {
-        [self.current()].into_iter().chain(self.earlier.lock().iter().cloned()).collect()
+        let earlier = self.earlier.lock();
+        [self.current()].into_iter().chain(earlier.iter().cloned()).collect()
     }
 
-    /// Lets go of earlier generations that no proxy runs, and so of their models and knowledge. One stays for a rollback.
-    pub fn forget_unused(&self) {
-        let kept = self.kept();
-        let previous = kept.iter().find(|generation| generation.bundle.id != kept[0].bundle.id);
-        let is_previous = |generation| previous.is_some_and(|previous| Arc::as_ptr(previous) == generation);
-        let is_run = |generation: &Generation| self.proxies.workers_running(&generation.bundle.id) > 0;
-        self.earlier.lock().retain(|generation| is_previous(Arc::as_ptr(generation)) || is_run(generation));
+    /// The ids of their bundles.
+    pub fn held(&self) -> Vec<String> {
+        self.kept().iter().map(|generation| generation.bundle.id.clone()).collect()
+    }
+
+    /// Lets go of earlier generations that are neither run nor pinned, and so of their models and knowledge. The newest
+    /// stays for a rollback.
+    pub fn forget_unused(&self, pinned: Option<&str>) {
+        let is_used = |id: &str| pinned == Some(id) || self.proxies.workers_running(id) > 0;
+        let mut is_newest = true;
+        self.earlier.lock().retain(|generation| std::mem::take(&mut is_newest) || is_used(&generation.bundle.id));
     }
 
     /// Runs CPU-bound work, one job a core, and refuses at once when too many are waiting.

@@ -21,7 +21,7 @@ pub struct Init {
 
 impl Init {
     pub fn run(self) -> Result<()> {
-        let schema = format!("{:#}\n", schemars::schema_for!(Config).as_value());
+        let schema = super::schema::<Config>();
         let extras = [("signalbox.schema.json", schema.as_str()), (".signalbox/.gitignore", "*\n")];
         for (name, _) in STARTER {
             let path = self.dir.join(name);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Subcommand};
 use serde_json::json;
-use signalbox_compiler::Project;
+use signalbox_compiler::Parsed;
 use signalbox_files::{YamlFile, unknown_name};
 use signalbox_knowledge::{
     DocKey, KnowledgeBase, KnowledgeConfig, Library, Query, RetrievalOptions, Snapshot, Values, Weight,
@@ -81,8 +81,8 @@ pub struct Which {
 }
 
 impl Which {
-    fn all<'p>(&self, project: &'p Project) -> Result<Vec<(&'p String, &'p KnowledgeConfig)>> {
-        let bases = &project.config.knowledge;
+    fn all<'p>(&self, parsed: &'p Parsed) -> Result<Vec<(&'p String, &'p KnowledgeConfig)>> {
+        let bases = &parsed.config.knowledge;
         match &self.knowledge {
             Some(name) => {
                 Ok(vec![bases.get_key_value(name).with_context(|| unknown_name("knowledge base", name, bases.keys()))?])
@@ -92,21 +92,21 @@ impl Which {
         }
     }
 
-    fn one<'p>(&self, project: &'p Project) -> Result<(&'p String, &'p KnowledgeConfig)> {
-        match self.all(project)?[..] {
+    fn one<'p>(&self, parsed: &'p Parsed) -> Result<(&'p String, &'p KnowledgeConfig)> {
+        match self.all(parsed)?[..] {
             [only] => Ok(only),
             ref all => bail!("add --knowledge with one of {:?}", all.iter().map(|(name, _)| name).collect::<Vec<_>>()),
         }
     }
 
     fn libraries(&self) -> Result<Vec<Library>> {
-        let project = self.config.load()?;
-        self.all(&project)?.into_iter().map(|base| library(&project, base)).collect()
+        let parsed = Parsed::read(&self.config.path)?;
+        self.all(&parsed)?.into_iter().map(|base| library(&parsed, base)).collect()
     }
 
     fn library(&self) -> Result<Library> {
-        let project = self.config.load()?;
-        library(&project, self.one(&project)?)
+        let parsed = Parsed::read(&self.config.path)?;
+        library(&parsed, self.one(&parsed)?)
     }
 
     /// The given version or else, after building if need be, the one that serves.
@@ -114,15 +114,15 @@ impl Which {
         if version.is_some() {
             return Ok(Arc::new(self.library()?.snapshot(version)?));
         }
-        let project = self.config.load()?;
-        let (name, config) = self.one(&project)?;
-        Ok(KnowledgeBase::open(name, config, &project.site())?.current())
+        let parsed = Parsed::read(&self.config.path)?;
+        let (name, config) = self.one(&parsed)?;
+        Ok(KnowledgeBase::open(name, config, &parsed.site())?.current())
     }
 }
 
-fn library(project: &Project, (name, config): (&String, &KnowledgeConfig)) -> Result<Library> {
-    Ok(Library::open(name, config, &project.site())
-        .map_err(|error| project.file.error_at(&format!("knowledge/{name}"), error))?)
+fn library(parsed: &Parsed, (name, config): (&String, &KnowledgeConfig)) -> Result<Library> {
+    Ok(Library::open(name, config, &parsed.site())
+        .map_err(|error| parsed.file.error_at(&format!("knowledge/{name}"), error))?)
 }
 
 /// How to search, as a route's `retrieval:` says it.

@@ -1,5 +1,4 @@
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -11,10 +10,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ConfigFile;
-use crate::http::{Operations, Tokens};
-use crate::sidecar::Sidecar;
-
-const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
+use crate::server::Server;
 
 #[derive(Args)]
 pub struct Serve {
@@ -37,25 +33,22 @@ impl Serve {
         let token = token().with_context(|| {
             format!("set {TOKEN_VARIABLE} to a long random secret, here and in Envoy's environment")
         })?;
-        let sidecar = Sidecar::open(project, token).await?;
-        sidecar.executor.warm_up().await?;
-        let (tokens, operations) = (Tokens::from_environment(&sidecar.token)?, Operations::start(&sidecar).await?);
+        let server = Server::start(project, token).await?;
         let listener = bind(self.listen).await?;
         super::print(&format!("ready: http://{}", listener.local_addr()?))?;
         let (close, closed) = tokio::sync::oneshot::channel();
         let drain = async {
             stop_signal().await;
-            operations.is_draining.store(true, Ordering::Relaxed);
+            server.operations.is_draining.store(true, Ordering::Relaxed);
             tokio::time::sleep(Duration::from_secs(self.drain_delay.into())).await;
             let _ = close.send(());
             tokio::time::sleep(Duration::from_secs(self.drain_timeout.into())).await;
         };
         tokio::select! {
-            outcome = serve_until(&sidecar, listener, tokens, &operations, async { drop(closed.await) }) => outcome?,
+            outcome = server.serve(listener, async { drop(closed.await) }) => outcome?,
             () = drain => tracing::warn!("requests that were still in flight are cut off"),
         }
-        let logs = async { tokio::join!(sidecar.executor.flush_audit(), operations.decisions.flush()) };
-        tokio::time::timeout(FLUSH_DEADLINE, logs).await.map(drop).context("the logs could not be flushed")
+        server.flush_logs().await
     }
 }
 
@@ -65,35 +58,6 @@ pub(super) fn token() -> Option<String> {
 
 pub(super) async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
-/// Serves HTTP and follows the config's files until `stop`, and then finishes the requests in flight.
-pub(super) async fn serve(
-    sidecar: Arc<Sidecar>,
-    listener: TcpListener,
-    stop: impl Future<Output = ()> + Send + 'static,
-) -> Result<()> {
-    let (tokens, operations) = (Tokens::from_environment(&sidecar.token)?, Operations::start(&sidecar).await?);
-    serve_until(&sidecar, listener, tokens, &operations, stop).await
-}
-
-async fn serve_until(
-    sidecar: &Arc<Sidecar>,
-    listener: TcpListener,
-    tokens: Tokens,
-    operations: &Arc<Operations>,
-    stop: impl Future<Output = ()> + Send + 'static,
-) -> Result<()> {
-    use axum::serve::ListenerExt;
-    let _ = sidecar.models.own_address.set(listener.local_addr()?);
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    tokio::spawn(crate::reload::follow(Arc::clone(sidecar)));
-    tokio::spawn(sidecar.executor.clone().watch_drift());
-    let router = crate::http::router(Arc::clone(sidecar), tokens, Arc::clone(operations));
-    tokio::select! {
-        outcome = axum::serve(listener, router).with_graceful_shutdown(stop) => Ok(outcome?),
-        never = operations.rollout.follow(sidecar) => match never {},
-    }
 }
 
 /// Completes on SIGINT or SIGTERM.

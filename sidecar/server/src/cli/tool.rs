@@ -132,10 +132,7 @@ impl ToolCommand {
                 let log = log.map_or_else(|| audit_log(&config.load()?.tools), Ok)?;
                 output.print(&advise(&log)?, |advice| advice.iter().map(word_advice).collect()).map(|()| true)?
             }
-            Action::Schema => {
-                super::print(&format!("{:#}", schemars::schema_for!(signalbox_tools::Descriptor).as_value()))
-                    .map(|()| true)?
-            }
+            Action::Schema => super::print(&super::schema::<signalbox_tools::Descriptor>()).map(|()| true)?,
         };
         Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

@@ -1,5 +1,6 @@
 //! What operators see and steer: readiness, status, decision records and the pinned bundle.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +17,7 @@ use signalbox_protocol::refusal::{Cause, Refusal};
 use super::{ApiError, Json, Shared};
 use crate::decisions::{Decision, Decisions};
 use crate::metrics;
-use crate::rollout::{Rollout, held};
+use crate::rollout::Rollout;
 use crate::sidecar::Sidecar;
 
 const DEFAULT_DECISIONS: usize = 50;
@@ -62,10 +63,10 @@ async fn status(State(sidecar): Shared, Extension(operations): Operating) -> Jso
         |(name, base)| json!({"name": name, "version": base.current().version(), "build_error": base.build_error()}),
     );
     let registry = sidecar.executor.registry();
-    let down = sidecar.executor.out_of_service().await;
+    let down = HashSet::<_>::from_iter(sidecar.executor.out_of_service().await);
     let mut calls = metrics::tool_calls();
     let tools = registry.names().map(|name| {
-        let in_service = !down.iter().any(|down| down == name);
+        let in_service = !down.contains(name);
         json!({"name": name, "in_service": in_service, "calls": calls.remove(name).unwrap_or_default()})
     });
     Json(json!({
@@ -80,7 +81,7 @@ async fn status(State(sidecar): Shared, Extension(operations): Operating) -> Jso
 }
 
 fn bundles(sidecar: &Sidecar, Operations { rollout, .. }: &Operations) -> Value {
-    json!({"offered": rollout.offer(sidecar).0.bundle.id, "pinned": rollout.pinned(), "held": held(sidecar)})
+    json!({"offered": rollout.offer(sidecar).0.bundle.id, "pinned": rollout.pinned(), "held": sidecar.held()})
 }
 
 #[derive(Deserialize)]
@@ -121,7 +122,7 @@ struct PinRequest {
 type Steered = Result<Json<Value>, ApiError>;
 
 async fn pin(State(sidecar): Shared, Extension(operations): Operating, Json(request): Json<PinRequest>) -> Steered {
-    if !held(&sidecar).contains(&request.bundle) {
+    if !sidecar.held().contains(&request.bundle) {
         return Err(ApiError::not_found("this replica does not hold that bundle; GET /v1/status lists those it does"));
     }
     steer(&sidecar, &operations, Some(request.bundle)).await
@@ -133,7 +134,7 @@ async fn unpin(State(sidecar): Shared, Extension(operations): Operating) -> Stee
 
 /// Pins the bundle before the config's own, so a repeated request changes nothing more.
 async fn roll_back(State(sidecar): Shared, Extension(operations): Operating) -> Steered {
-    let previous = held(&sidecar).into_iter().nth(1);
+    let previous = sidecar.held().into_iter().nth(1);
     let previous =
         previous.ok_or_else(|| ApiError::not_found("this replica holds no earlier bundle; revert the config"))?;
     steer(&sidecar, &operations, Some(previous)).await

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::routing::{get, post};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use signalbox_tools::{Call, Outcome, Tool};
 use tokio::time::Instant;
@@ -37,16 +37,21 @@ struct CallRequest {
     timeout_ms: Option<u32>,
 }
 
-fn definitions<'a>(tools: impl IntoIterator<Item = &'a Arc<Tool>>) -> Json<Value> {
-    Json(json!({"tools": tools.into_iter().map(|tool| tool.definition()).collect::<Value>()}))
+#[derive(Serialize)]
+struct Listing {
+    tools: Vec<Value>,
 }
 
-async fn list(State(sidecar): Shared, principal: Principal) -> Json<Value> {
+fn definitions<'a>(tools: impl IntoIterator<Item = &'a Arc<Tool>>) -> Json<Listing> {
+    Json(Listing { tools: tools.into_iter().map(|tool| tool.definition()).collect() })
+}
+
+async fn list(State(sidecar): Shared, principal: Principal) -> Json<Listing> {
     let caller = principal.tool_caller();
     definitions(sidecar.executor.registry().tools().filter(|tool| tool.is_usable_by(&caller)))
 }
 
-async fn select(State(sidecar): Shared, principal: Principal, Json(request): Json<SelectRequest>) -> Json<Value> {
+async fn select(State(sidecar): Shared, principal: Principal, Json(request): Json<SelectRequest>) -> Json<Listing> {
     definitions(&sidecar.executor.select(&request.query, request.k, &principal.tool_caller()).await)
 }
 

@@ -42,7 +42,10 @@ impl Labelled {
         &self,
         measure: impl AsyncFnOnce(&Evaluator<'_>, &Config) -> Result<R>,
     ) -> Result<()> {
-        let sidecar = Sidecar::open(self.config.load()?, String::new()).await?;
+        let mut project = self.config.load()?;
+        // Nothing is searched here, and opening a knowledge base may mean building it.
+        project.config.knowledge.clear();
+        let sidecar = Sidecar::open(project, String::new()).await?;
         let generation = sidecar.current();
         let (bundle, tenant) = (&*generation.bundle, self.tenant.as_deref());
         let asker = Asker { sidecar: &sidecar, policy: &bundle.policy, tenant, may_call: true };
