@@ -43,6 +43,14 @@ def stack(tmp_path_factory, servers, collector):
 
     folder, config, files = tmp_path_factory.mktemp("signals"), servers.config(), servers.files()
     config["upstreams"]["collector"] = {"url": collector.url}
+    config["agents"] = {
+        "members": {"small": {"capabilities": ["fast"], "max_concurrent": 1}},
+        "queue": {"max_wait_ms": 20},
+    }
+    config["routes"][:0] = [
+        {"headers": {"x-case": "agent"}, "capability": "fast"},
+        {"headers": {"x-case": "checked"}, "upstream": "large", "checks": {"banned_terms": ["large"]}},
+    ]
     order = files["tools/get_order.yaml"]
     files["tools/cached.yaml"] = {**order, "name": "cached", "cache": {"ttl_s": 60}}
     files["tools/flaky.yaml"] = {**order, "name": "flaky", "breaker": {"failures": 1, "cooldown_ms": 1}}
@@ -101,6 +109,15 @@ def load(stack, shop):
     assert stack.post(chat(REFUND_QUESTION, max_tokens=540), {"x-case": "tight"}).headers["x-signalbox-degraded"]
     for tool, order in [("cached", "1"), ("flaky", "9")]:
         stack.api(f"/v1/tools/{tool}/call", {"arguments": {"order_id": order}})
+    stack.post(chat("hi"), {"x-case": "checked"})
+
+    def ask_while_the_agent_is_full(call):
+        shop.small.script = None
+        stack.post(chat("hi"), {"x-case": "agent"})
+        answer(call)
+
+    shop.small.script = ask_while_the_agent_is_full
+    stack.post(chat("hi"), {"x-case": "agent"})
 
 
 def test_prometheus_has_data_for_every_query_of_the_dashboard_and_the_alerts(stack, shop, tmp_path):
