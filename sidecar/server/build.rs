@@ -24,7 +24,7 @@ fn build_filter() -> PathBuf {
     let out_dir = path("OUT_DIR");
     let target_dir = out_dir.ancestors().nth(4).unwrap_or(Path::new("target")).join("wasm");
     let status = Command::new(path("CARGO"))
-        .args(["build", "--package", "signalbox-filter", "--profile", "filter", "--target", TARGET])
+        .args(["build", "--locked", "--package", "signalbox-filter", "--profile", "filter", "--target", TARGET])
         .current_dir(&workspace)
         .env("CARGO_TARGET_DIR", &target_dir)
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)

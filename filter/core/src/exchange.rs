@@ -11,7 +11,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use signalbox_protocol::callout::{Caller, Callout, Candidates, Decision, RecentTurn, Skipped, Verdict};
 use signalbox_protocol::headers;
-use signalbox_protocol::policy::{Action, Api, Carrier};
+use signalbox_protocol::policy::{Action, Api, Carrier, Target};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Lease, Record};
 use signalbox_protocol::understand::Understanding;
@@ -193,12 +193,16 @@ impl Exchange {
             return self.conclude(proxy, &conversation, understanding, Verdict::Proceed(None));
         };
 
+        // Only an LLM is shown the turns, and only a search is widened.
+        let asks_llm = understanding.wants_sidecar && bundle.policy.refinement_ms > 0;
+        let may_search = self.possible_targets(&plan, &understanding).any(|target| target.needs_sidecar());
+        let related = if may_search { bundle.related(&understanding, &history) } else { String::new() };
         let mut callout = Callout {
             bundle: bundle.id.clone(),
             api: self.record.api,
             caller: self.caller.clone(),
-            turns: if understanding.wants_sidecar { recent_turns(&question, &history) } else { Vec::new() },
-            understanding: Understanding { related: bundle.related(&understanding, &history), ..understanding.clone() },
+            turns: if asks_llm { recent_turns(&question, &history) } else { Vec::new() },
+            understanding: Understanding { related, ..understanding.clone() },
             candidates: self.candidates.clone(),
             settlement: Default::default(),
             digest: None,
@@ -228,6 +232,14 @@ impl Exchange {
         Candidates { routes, home, stateful: conversation.stateful }
     }
 
+    /// The settings of the routes that could forward the request once the sidecar has had its say.
+    fn possible_targets(&self, plan: &Plan<'_>, understanding: &Understanding) -> impl Iterator<Item = &Target> {
+        let is_possible = |position: &&usize| {
+            understanding.wants_sidecar || plan.route.is_some_and(|(chosen, _)| chosen == **position)
+        };
+        self.candidates.routes.iter().filter(is_possible).filter_map(|at| self.bundle.policy.routes.get(*at)?.target())
+    }
+
     /// How long to wait for the sidecar, or `None` when it need not be asked.
     fn callout_wait(&self, plan: &Plan<'_>, understanding: &Understanding) -> Result<Option<u64>, Refusal> {
         let policy = &self.bundle.policy;
@@ -244,7 +256,7 @@ impl Exchange {
         };
         let is_needed = understanding.wants_sidecar
             || longest_tool_ms.is_some()
-            || plan.target().is_some_and(|target| target.knowledge.is_some() || target.carrier != Carrier::Envoy)
+            || plan.target().is_some_and(Target::needs_sidecar)
             || grants.0.is_some_and(|tenant| tenant.limits.is_some());
         let waits = [
             Some(policy.limits.callout_timeout_ms),

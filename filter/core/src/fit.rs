@@ -4,12 +4,14 @@
 mod cut;
 mod groups;
 
+use std::cell::OnceCell;
+
 use signalbox_protocol::policy::{Overflow, Window};
 
 use self::cut::{Loss, stable_cut};
 use self::groups::Groups;
 use crate::conversation::{Message, Results, Role};
-use crate::tokens::{Meter, sum};
+use crate::tokens::{Meter, Reading, sum};
 
 /// It never varies, so that it does not cool a model server's prefix cache.
 const NOTICE: &str = "Earlier parts of this conversation were cut to fit the context window.";
@@ -39,13 +41,19 @@ pub(crate) struct Cuts {
 
 /// A conversation and what a route adds to it.
 pub(crate) struct Fitter<'c, 'a> {
-    pub meter: Meter<'c, 'a>,
-    pub prompt: Option<&'c str>,
+    meter: Meter<'c, 'a>,
+    prompt: Option<&'c str>,
     /// The text of each passage, best first. The first includes all that surrounds them.
-    pub passages: &'c [String],
+    passages: &'c [String],
+    /// Each message's count when whole. Even a remembered count costs a hash of the message.
+    counts: Vec<OnceCell<usize>>,
 }
 
-impl<'a> Fitter<'_, 'a> {
+impl<'c, 'a> Fitter<'c, 'a> {
+    pub fn new(meter: Meter<'c, 'a>, prompt: Option<&'c str>, passages: &'c [String]) -> Self {
+        Self { meter, prompt, passages, counts: vec![OnceCell::new(); meter.conversation.messages.len()] }
+    }
+
     pub fn untouched(&self) -> Cuts {
         Cuts { system_text: self.prompt.map(str::to_owned), passages: self.passages.len(), ..Cuts::default() }
     }
@@ -89,7 +97,12 @@ impl<'a> Fitter<'_, 'a> {
     }
 
     fn cost(&self, position: usize, results: Results) -> usize {
-        self.messages().get(position).map_or(0, |message| self.meter.message(message, results).tokens)
+        let Some((message, whole)) = self.messages().get(position).zip(self.counts.get(position)) else { return 0 };
+        if results == Results::Shortened && self.meter.conversation.has_long_result(message) {
+            self.meter.read(message, Reading::ShortenedMessage).tokens
+        } else {
+            *whole.get_or_init(|| self.meter.read(message, Reading::Message).tokens)
+        }
     }
 
     fn whole_count(&self) -> usize {

@@ -69,7 +69,7 @@ impl Recipe<'_> {
         if let Some(best) = passages.first_mut() {
             best.push_str(passages::CLOSING);
         }
-        let fitter = Fitter { meter: Meter::new(self.counter, conversation, self.window), prompt, passages: &passages };
+        let fitter = Fitter::new(Meter::new(self.counter, conversation, self.window), prompt, &passages);
         let cuts = match self.window {
             Some(window) => fitter.fit(window, self.overflow).map_err(|too_long| refuse(conversation.api, too_long))?,
             None => fitter.untouched(),

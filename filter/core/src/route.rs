@@ -37,7 +37,7 @@ impl<'p> Plan<'p> {
             // The provider's stored state is in one place, whatever this turn says or however long it is.
             let is_fixed =
                 |route: &Route| route.meaning == MeaningConditions::default() && route.request.input_tokens.is_none();
-            carrier = routes().filter(|(_, route)| is_fixed(route)).find_map(|(_, route)| target(route));
+            carrier = routes().filter(|(_, route)| is_fixed(route)).find_map(|(_, route)| route.target());
         }
         let upstream = carrier.and_then(|target| policy.upstreams.get(target.upstream?)).or(home);
         let model = carrier.and_then(|target| target.model.as_deref()).or_else(|| upstream?.model.as_deref());
@@ -46,7 +46,7 @@ impl<'p> Plan<'p> {
 
     /// The route's settings, if it forwards.
     pub fn target(&self) -> Option<&'p Target> {
-        target(self.route?.1)
+        self.route?.1.target()
     }
 
     /// Refuses a plan that uses anything for which the caller has no grant.
@@ -66,10 +66,6 @@ impl<'p> Plan<'p> {
             }
         }
     }
-}
-
-fn target(route: &Route) -> Option<&Target> {
-    if let Action::Forward(target) = &route.action { Some(target) } else { None }
 }
 
 fn fits(route: &Route, understanding: &Understanding) -> bool {
@@ -118,7 +114,7 @@ impl Facts<'_> {
                 && wanted.headers.iter().all(has_header)
                 && wanted
                     .input_tokens
-                    .is_none_or(|bounds| bounds.contain(input_tokens(target(route).and_then(|target| target.upstream))))
+                    .is_none_or(|bounds| bounds.contain(input_tokens(route.target().and_then(|target| target.upstream))))
         });
         eligible.map(|(position, _)| position).collect()
     }

@@ -81,7 +81,7 @@ impl Counter {
     /// All that a model with this `window` will read of `conversation`.
     pub fn conversation(&self, conversation: &Conversation<'_>, window: Option<Window>) -> Count {
         let meter = Meter::new(self, conversation, window);
-        let messages = conversation.messages.iter().map(|message| meter.message(message, Results::Whole));
+        let messages = conversation.messages.iter().map(|message| meter.read(message, Reading::Message));
         messages.fold(meter.surroundings(None), Count::plus)
     }
 
@@ -111,12 +111,13 @@ pub(crate) struct Meter<'c, 'a> {
 
 /// Keeps the cached counts of one JSON text apart when it is counted in different ways.
 #[derive(Clone, Copy)]
-enum Reading {
+pub(crate) enum Reading {
     Message,
     ShortenedMessage,
     Instructions,
     Schema,
     Addition,
+    Spliced,
 }
 
 impl<'c, 'a> Meter<'c, 'a> {
@@ -124,15 +125,7 @@ impl<'c, 'a> Meter<'c, 'a> {
         Self { counter, conversation, media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens) }
     }
 
-    pub fn message(&self, message: &Message<'a>, results: Results) -> Count {
-        let reading = match results {
-            Results::Shortened if self.conversation.has_long_result(message) => Reading::ShortenedMessage,
-            _ => Reading::Message,
-        };
-        self.read(message, reading)
-    }
-
-    fn read(&self, message: &Message<'a>, reading: Reading) -> Count {
+    pub fn read(&self, message: &Message<'a>, reading: Reading) -> Count {
         let tokens = self.counter.cache.get_or_count(message.node.raw(), reading as u64, || {
             let results =
                 if matches!(reading, Reading::ShortenedMessage) { Results::Shortened } else { Results::Whole };
@@ -177,7 +170,7 @@ impl<'c, 'a> Meter<'c, 'a> {
 
     /// Text that is spliced into a message. Tokens can fall differently at its two ends, so each gets some slack.
     pub fn spliced(&self, text: &str) -> usize {
-        let tokens = self.counter.cache.get_or_count(text, u64::MAX, || self.counter.text(text));
+        let tokens = self.counter.cache.get_or_count(text, Reading::Spliced as u64, || self.counter.text(text));
         Count::new(tokens.saturating_add(2), self.counter.template.exact).tokens
     }
 

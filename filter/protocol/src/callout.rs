@@ -23,7 +23,7 @@ pub struct Callout {
     pub caller: Caller,
     /// What the filter made of the text.
     pub understanding: Understanding,
-    /// The newest user message and the turns before it, newest first and shortened. Sent only to later tiers.
+    /// The newest user message and the turns before it, newest first and shortened. Sent only if an LLM may be asked.
     pub turns: Vec<RecentTurn>,
     /// The routes that remain possible.
     pub candidates: Candidates,

@@ -311,6 +311,20 @@ pub struct Target {
     pub carrier: Carrier,
 }
 
+impl Route {
+    /// Its settings, if it forwards.
+    pub fn target(&self) -> Option<&Target> {
+        if let Action::Forward(target) = &self.action { Some(target) } else { None }
+    }
+}
+
+impl Target {
+    /// Whether the sidecar finds its passages, chooses its agent or runs its loop.
+    pub fn needs_sidecar(&self) -> bool {
+        self.knowledge.is_some() || self.carrier != Carrier::Envoy
+    }
+}
+
 /// Who takes a request to its upstream.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Carrier {

@@ -61,6 +61,8 @@ pub struct Chat {
     head: Cell<Head>,
     head_size: usize,
     body_size: Cell<usize>,
+    /// Whether the client's `content-length` is still there, which spares a host call.
+    keeps_length: Cell<bool>,
     allowance: Allowance,
     holder: Cell<Option<Address>>,
     /// What the callout carried, in case it fails.
@@ -76,6 +78,7 @@ impl Chat {
             phase: Cell::new(Phase::Reading),
             exchange: RefCell::new(None),
             since: Cell::new(host::now()),
+            keeps_length: Cell::new(worker.proxy.settings.role == Role::Single && head.text("content-length").is_some()),
             worker,
             head_size: head.size(),
             head: Cell::new(head),
@@ -132,6 +135,7 @@ impl Chat {
     fn watch_for_body(self: &Rc<Self>) -> Next {
         // With no declared length, this property is the number of bytes that Envoy has received.
         host::remove_request_header("content-length");
+        self.keeps_length.set(false);
         let has_come = host::property(&["request", "size"]).is_some_and(|size| size.iter().any(|byte| *byte != 0));
         if has_come { self.wait_or(|| self.misconfigured(NO_FLAG)) } else { self.wait() }
     }
@@ -242,7 +246,10 @@ impl Chat {
         }
         self.phase.set(Phase::Forwarded);
         let _ = self.keep(0);
-        edits.push(HeaderEdit::set("content-length", body.map_or(self.body_size.get(), |body| body.len()).to_string()));
+        if body.is_some() || !self.keeps_length.get() {
+            let length = body.map_or(self.body_size.get(), |body| body.len());
+            edits.push(HeaderEdit::set("content-length", length.to_string()));
+        }
         match self.holder.get() {
             Some(holder) => holder.release(&edits),
             None => host::edit_request_headers(&edits),

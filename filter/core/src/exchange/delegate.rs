@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use signalbox_protocol::callout::{Assignment, Callout, Grounding, LOOP_PATH};
 use signalbox_protocol::headers;
-use signalbox_protocol::policy::{Action, Carrier, Route, Upstream};
+use signalbox_protocol::policy::{Carrier, Upstream};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Lease, Release, Service};
 
@@ -36,14 +36,9 @@ impl Exchange {
 
     /// Adds what the routes that remain possible need to `callout`, and returns how much longer it may then take.
     pub(super) fn offer_delegation(&mut self, callout: &mut Callout, plan: &Plan<'_>, body: &[u8]) -> u64 {
-        let is_possible = |position: &&usize| {
-            callout.understanding.wants_sidecar || plan.route.is_some_and(|(chosen, _)| chosen == **position)
-        };
-        let routes =
-            self.candidates.routes.iter().filter(is_possible).filter_map(|at| self.bundle.policy.routes.get(*at));
         let (mut may_loop, mut longest_wait) = (false, None);
-        for Route { action, .. } in routes {
-            match if let Action::Forward(target) = action { target.carrier } else { Carrier::Envoy } {
+        for target in self.possible_targets(plan, &callout.understanding) {
+            match target.carrier {
                 Carrier::Envoy => {}
                 Carrier::Agent { wait_ms } => longest_wait = longest_wait.max(Some(wait_ms)),
                 Carrier::Loop => may_loop = true,

@@ -30,19 +30,21 @@ impl Cache {
 
     /// For a word's bytes, padded with zeros. XXH3 needs a 128-bit product, which wasm has to emulate.
     #[inline]
-    pub fn get_or_count_word(&self, word: u128, count: impl FnOnce() -> usize) -> usize {
+    pub fn get_or_count_word(&self, [start, end]: [u64; 2], count: impl FnOnce() -> usize) -> usize {
         let mix = |value: u64| {
             let product = (value ^ value >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             product ^ product >> 29
         };
-        self.get_or(mix(mix(word as u64 ^ self.seed) ^ (word >> 64) as u64), count)
+        self.get_or(mix(mix(start ^ self.seed) ^ end), count)
     }
 
     #[inline]
     fn get_or(&self, hash: u64, count: impl FnOnce() -> usize) -> usize {
         let (tag, Some(set)) = (hash & !COUNT_BITS, self.sets.get(hash as usize % SETS)) else { return count() };
-        if let Some(stored) = set.iter().map(|slot| slot.load(Relaxed)).find(|stored| stored & !COUNT_BITS == tag) {
-            return (stored & COUNT_BITS) as usize;
+        // A slot with this tag leaves only its count. Taking the least needs no branch, which could not be predicted.
+        let stored = set.iter().fold(u64::MAX, |least, slot| least.min(slot.load(Relaxed) ^ tag));
+        if stored <= COUNT_BITS {
+            return stored as usize;
         }
         let tokens = count();
         if tokens as u64 <= COUNT_BITS {

@@ -4,7 +4,7 @@
 use tokenizers::Tokenizer;
 use tokenizers::pipeline::{Normalizer, PreTokenizer};
 use tokenizers::pre_tokenizers::SplitPattern;
-use wide::u8x16;
+use wide::{i8x16, u8x16};
 
 use super::cache::Cache;
 
@@ -43,8 +43,7 @@ impl Words {
                 break;
             };
             if short.is_some() {
-                let bytes = u128::from_le_bytes(*block) & !u128::MAX.wrapping_shl((word.len() as u32).wrapping_mul(8));
-                total = total.saturating_add(self.0.get_or_count_word(bytes, || tokenize(word)));
+                total = total.saturating_add(self.0.get_or_count_word(padded(block, word.len()), || tokenize(word)));
             } else {
                 long_words.push_str(word);
             }
@@ -62,6 +61,13 @@ fn word_end(block: &[u8; BLOCK]) -> Option<usize> {
     let visible = block.max(u8x16::splat(b'!')).min(u8x16::splat(b'~')).simd_eq(block).to_bitmask();
     let ends = block.simd_eq(u8x16::splat(b' ')).to_bitmask() & visible << 1;
     (ends != 0).then(|| ends.trailing_zeros() as usize)
+}
+
+/// The first `length` bytes of `block`, and then zeros.
+#[inline]
+fn padded(block: &[u8; BLOCK], length: usize) -> [u64; 2] {
+    let places = i8x16::from([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
+    bytemuck::cast(bytemuck::cast::<_, i8x16>(*block) & places.simd_lt(i8x16::splat(length as i8)))
 }
 
 fn long_word_end(text: &str) -> usize {
