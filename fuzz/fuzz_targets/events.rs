@@ -5,12 +5,10 @@ use signalbox_core::observe::Observer;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [size, reply @ ..] = input else { return };
-    for content_type in ["text/event-stream", "application/json"] {
-        let read = |chunk_size: usize| {
-            let mut observer = Observer::new(content_type.as_bytes());
-            reply.chunks(chunk_size).for_each(|chunk| observer.feed(chunk));
-            (observer.has_seen_text(), observer.finish(|| 1))
-        };
-        assert_eq!(read(usize::from(*size) + 1), read(usize::MAX));
-    }
+    let read = |chunk_size: usize| {
+        let mut observer = Observer::default();
+        reply.chunks(chunk_size).for_each(|chunk| observer.feed(chunk));
+        (observer.has_seen_text(), observer.finish(|| 1))
+    };
+    assert_eq!(read(usize::from(*size) + 1), read(usize::MAX));
 });

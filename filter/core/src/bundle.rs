@@ -94,9 +94,9 @@ impl Bundle {
         understand::understand(&self.rewriter, &self.rules, self.model.as_deref(), text, history)
     }
 
-    /// The previous question's keywords, if the conversation stays on its subject.
-    pub fn related(&self, understanding: &Understanding, history: &dyn History) -> String {
-        understand::related(&self.rewriter, understanding, history)
+    /// Readies the query for a search.
+    pub fn complete(&self, understanding: &mut Understanding, history: &dyn History) {
+        understand::complete(&self.rewriter, understanding, history);
     }
 
     /// Counts as `upstream`'s model does, or estimates where its tokenizer is not known.

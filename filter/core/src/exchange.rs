@@ -59,6 +59,7 @@ pub struct Exchange {
     input_estimate: u64,
     /// The slot that the request holds or waits for at an agent.
     lease: Option<Lease>,
+    is_explained: bool,
     /// What has happened so far.
     pub record: Record,
 }
@@ -89,8 +90,15 @@ impl Exchange {
             understanding: None,
             input_estimate: 0,
             lease: None,
+            is_explained: false,
             record,
         }
+    }
+
+    /// Has the query completed even if the route searches for nothing, so that it can be shown.
+    #[must_use]
+    pub fn explained(self) -> Self {
+        Self { is_explained: true, ..self }
     }
 
     /// The bundle that the request is decided under.
@@ -185,24 +193,24 @@ impl Exchange {
         bundle.guard.check(&conversation)?;
 
         let (question, history) = conversation.question();
-        let understanding = bundle.understand(&question, &history);
+        let mut understanding = bundle.understand(&question, &history);
         self.candidates = self.candidates(proxy, &conversation);
         let plan = Plan::choose(&bundle.policy, &self.candidates, &understanding);
+        if self.is_explained || self.possible_targets(&plan, &understanding).any(Target::needs_sidecar) {
+            bundle.complete(&mut understanding, &history);
+        }
         let wait_ms = self.callout_wait(&plan, &understanding)?;
         let Some(wait_ms) = wait_ms else {
             return self.conclude(proxy, &conversation, understanding, Verdict::Proceed(None));
         };
 
-        // Only an LLM is shown the turns, and only a search is widened.
         let asks_llm = understanding.wants_sidecar && bundle.policy.refinement_ms > 0;
-        let may_search = self.possible_targets(&plan, &understanding).any(|target| target.needs_sidecar());
-        let related = if may_search { bundle.related(&understanding, &history) } else { String::new() };
         let mut callout = Callout {
             bundle: bundle.id.clone(),
             api: self.record.api,
             caller: self.caller.clone(),
             turns: if asks_llm { recent_turns(&question, &history) } else { Vec::new() },
-            understanding: Understanding { related, ..understanding.clone() },
+            understanding: understanding.clone(),
             candidates: self.candidates.clone(),
             settlement: Default::default(),
             digest: None,

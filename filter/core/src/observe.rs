@@ -28,7 +28,8 @@ static USAGE_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\"us
 /// Reads one reply, however its bytes are split into chunks.
 #[derive(Debug, Default)]
 pub struct Observer {
-    is_stream: bool,
+    /// Told by the first byte that is not white space, which spares asking the host for a header.
+    is_stream: Option<bool>,
     /// The unfinished line of a stream, or the end of any other body.
     tail: Vec<u8>,
     reported: Reported,
@@ -53,12 +54,6 @@ struct UsageFields {
 }
 
 impl Observer {
-    /// An observer for a reply of this `Content-Type`.
-    pub fn new(content_type: &[u8]) -> Self {
-        let is_stream = content_type.get(..17).is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"));
-        Self { is_stream, ..Self::default() }
-    }
-
     /// Whether the stream has carried any of the model's text. Its first event often holds only a role.
     pub fn has_seen_text(&self) -> bool {
         self.text_events > 0
@@ -66,10 +61,15 @@ impl Observer {
 
     /// Reads the next chunk.
     pub fn feed(&mut self, mut chunk: &[u8]) {
-        if !self.is_stream {
+        if self.is_stream.is_none() {
+            chunk = chunk.trim_ascii_start();
+            self.is_stream = chunk.first().map(|&first| first != b'{');
+        }
+        let is_stream = self.is_stream == Some(true);
+        if !is_stream {
             self.written_bytes = self.written_bytes.saturating_add(chunk.len());
         }
-        while self.is_stream
+        while is_stream
             && let Some((line, [_, rest @ ..])) =
                 memchr::memchr2(b'\n', b'\r', chunk).and_then(|end| chunk.split_at_checked(end))
         {

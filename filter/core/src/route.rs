@@ -112,9 +112,9 @@ impl Facts<'_> {
                 && (wanted.hosts.is_empty() || matches_any(&wanted.hosts, &host))
                 && (wanted.paths.is_empty() || matches_any(&wanted.paths, &path))
                 && wanted.headers.iter().all(has_header)
-                && wanted
-                    .input_tokens
-                    .is_none_or(|bounds| bounds.contain(input_tokens(route.target().and_then(|target| target.upstream))))
+                && wanted.input_tokens.is_none_or(|bounds| {
+                    bounds.contain(input_tokens(route.target().and_then(|target| target.upstream)))
+                })
         });
         eligible.map(|(position, _)| position).collect()
     }

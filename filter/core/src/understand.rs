@@ -24,7 +24,6 @@ use signalbox_protocol::understand::{Doubt, FollowUp, Language, OTHER, Tier, Und
 use self::belief::Belief;
 pub use self::excerpt::ends;
 use self::follow_up::Message;
-pub use self::follow_up::related;
 pub use self::model::Model;
 pub use self::rewriter::{Rewriter, glossary};
 pub use self::rules::Rules;
@@ -64,7 +63,7 @@ fn turns(history: &dyn History) -> impl Iterator<Item = Turn<'_>> {
     (0..TURNS).map_while(|back| history.turn(back))
 }
 
-/// Rewrites and classifies `text`, the newest user message.
+/// Rewrites and classifies `text`, the newest user message. A follow-up's query is left for [`complete`].
 pub fn understand(
     rewriter: &Rewriter,
     rules: &Rules,
@@ -78,8 +77,7 @@ pub fn understand(
     let Reading { belief, language, captures, classified } = classifier.read(&query);
     let tier = if captures.is_some() { Tier::Rule } else { Tier::Filter };
 
-    let message = history.turn(0).map(|_| Message::parse(&query));
-    let follow_up = message.as_ref().map_or(FollowUp::No, Message::follow_up);
+    let follow_up = history.turn(0).map_or(FollowUp::No, |_| follow_up::kind(&query));
     let context = if tier == Tier::Filter && belief.can_be_swayed(follow_up) {
         classifier.context(&mut turns(history).filter(|turn| turn.from_user).take(CONTEXT_MESSAGES), follow_up)
     } else {
@@ -100,9 +98,21 @@ pub fn understand(
         understanding.doubt = Some(Doubt { text: classified.to_owned(), context: context.scores() });
     }
     understanding.wants_sidecar = understanding.doubt.is_some() || (rewriter.has_llm() && follow_up != FollowUp::No);
-    let resolved = message.filter(|_| rewriter.resolves_follow_ups()).and_then(|it| it.resolve(rewriter, history));
-    understanding.query = resolved.unwrap_or_else(|| query.into_string());
+    understanding.query = query.into_string();
     understanding
+}
+
+/// Readies the query for a search: makes a follow-up self-contained, and finds the related keywords.
+///
+/// It reads every recent turn, so a request that searches for nothing goes without.
+pub fn complete(rewriter: &Rewriter, understanding: &mut Understanding, history: &dyn History) {
+    if understanding.follow_up != FollowUp::No
+        && rewriter.resolves_follow_ups()
+        && let Some(resolved) = Message::parse(&Text::new(understanding.query.clone())).resolve(rewriter, history)
+    {
+        understanding.query = resolved;
+    }
+    understanding.related = follow_up::related(rewriter, understanding, history);
 }
 
 struct Classifier<'a> {
@@ -139,7 +149,7 @@ impl<'a> Classifier<'a> {
         let start = if needed_by == FollowUp::No { turn.text.len().saturating_sub(GLANCE) } else { 0 };
         let text = self.rewriter.rewrite(turn.text.get(turn.text.ceil_char_boundary(start)..).unwrap_or_default());
         let Reading { belief, captures, .. } = self.read(&text);
-        let follow_up = Message::parse(&text).follow_up();
+        let follow_up = follow_up::kind(&text);
         if captures.is_none() && belief.can_be_swayed(follow_up) {
             belief.in_context(&self.context(earlier, needed_by), follow_up)
         } else {

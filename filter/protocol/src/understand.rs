@@ -113,9 +113,9 @@ pub struct Score {
 /// The newest user message, rewritten and classified.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Understanding {
-    /// The message, normalised and made self-contained, for retrieval and tool choice. Of a long one, its two ends.
+    /// The message, normalised, and made self-contained where a search may follow. Of a long one, its two ends.
     pub query: String,
-    /// Keywords of the previous question, if this one stays on its subject. Worked out only for a callout.
+    /// Keywords of the previous question, if this one stays on its subject.
     pub related: String,
     /// The intent, or [`OTHER`].
     pub intent: String,

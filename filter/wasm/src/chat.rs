@@ -78,7 +78,9 @@ impl Chat {
             phase: Cell::new(Phase::Reading),
             exchange: RefCell::new(None),
             since: Cell::new(host::now()),
-            keeps_length: Cell::new(worker.proxy.settings.role == Role::Single && head.text("content-length").is_some()),
+            keeps_length: Cell::new(
+                worker.proxy.settings.role == Role::Single && head.text("content-length").is_some(),
+            ),
             worker,
             head_size: head.size(),
             head: Cell::new(head),

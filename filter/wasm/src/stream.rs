@@ -126,7 +126,7 @@ impl HttpContext for Stream {
         let is_overflow =
             || host::property(&["response", "code_details"]).is_some_and(|why| why == b"request_payload_too_large");
         self.reply = match status {
-            200..300 if was_forwarded => ReplyState::Observed(Observer::new(&host::response_header("content-type"))),
+            200..300 if was_forwarded => ReplyState::Observed(Observer::default()),
             413 if self.shadowed.is_none() && is_overflow() => {
                 let reply = chat.word(&Refusal::new(Cause::TooLarge, BUFFER_OVERFLOW));
                 reply.headers.iter().for_each(|(name, value)| host::set_response_header(name, value));

@@ -109,7 +109,7 @@ pub struct Tokens {
 pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Explanation {
     let generation = sidecar.current();
     let proxy = stand_in_proxy(&generation);
-    let mut exchange = Exchange::new(generation.bundle.clone(), probe.api, probe.head(), probe.caller, 0);
+    let mut exchange = Exchange::new(generation.bundle.clone(), probe.api, probe.head(), probe.caller, 0).explained();
     let mut explanation = Explanation::default();
     let mut step = exchange.begin(&proxy, probe.body.clone());
     if let Step::Call(question, _) = step {

@@ -37,11 +37,11 @@ impl Words {
     /// The tokens of `text`. Its long words are joined, and tokenized in one call.
     pub fn count(&self, text: &str, mut tokenize: impl FnMut(&str) -> usize) -> usize {
         let (mut total, mut long_words, mut rest) = (0_usize, String::new(), text);
-        while let Some(block) = rest.as_bytes().first_chunk() {
+        while !rest.is_empty() {
+            let block = first_block(rest.as_bytes());
             let short = word_end(block);
-            let Some((word, after)) = rest.split_at_checked(short.unwrap_or_else(|| long_word_end(rest))) else {
-                break;
-            };
+            let (word, after) =
+                rest.split_at_checked(short.unwrap_or_else(|| long_word_end(rest))).unwrap_or((rest, ""));
             if short.is_some() {
                 total = total.saturating_add(self.0.get_or_count_word(padded(block, word.len()), || tokenize(word)));
             } else {
@@ -49,15 +49,22 @@ impl Words {
             }
             rest = after;
         }
-        long_words.push_str(rest);
-        total.saturating_add(tokenize(&long_words))
+        total.saturating_add(if long_words.is_empty() { 0 } else { tokenize(&long_words) })
     }
+}
+
+/// The start of `text`, filled up with spaces.
+#[inline]
+fn first_block(text: &[u8]) -> u8x16 {
+    u8x16::from(match text.first_chunk() {
+        Some(block) => *block,
+        None => std::array::from_fn(|at| text.get(at).copied().unwrap_or(b' ')),
+    })
 }
 
 /// Where the first word that ends within `block` does.
 #[inline]
-fn word_end(block: &[u8; BLOCK]) -> Option<usize> {
-    let block = u8x16::from(*block);
+fn word_end(block: u8x16) -> Option<usize> {
     let visible = block.max(u8x16::splat(b'!')).min(u8x16::splat(b'~')).simd_eq(block).to_bitmask();
     let ends = block.simd_eq(u8x16::splat(b' ')).to_bitmask() & visible << 1;
     (ends != 0).then(|| ends.trailing_zeros() as usize)
@@ -65,14 +72,14 @@ fn word_end(block: &[u8; BLOCK]) -> Option<usize> {
 
 /// The first `length` bytes of `block`, and then zeros.
 #[inline]
-fn padded(block: &[u8; BLOCK], length: usize) -> [u64; 2] {
+fn padded(block: u8x16, length: usize) -> [u64; 2] {
     let places = i8x16::from([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
-    bytemuck::cast(bytemuck::cast::<_, i8x16>(*block) & places.simd_lt(i8x16::splat(length as i8)))
+    bytemuck::cast(bytemuck::cast::<_, i8x16>(block) & places.simd_lt(i8x16::splat(length as i8)))
 }
 
 fn long_word_end(text: &str) -> usize {
     // Blocks overlap, so that every two neighbours stand in one.
     let mut blocks = (0..text.len()).step_by(BLOCK - 1);
-    let end = blocks.find_map(|start| start.checked_add(word_end(text.as_bytes().get(start..)?.first_chunk()?)?));
+    let end = blocks.find_map(|start| start.checked_add(word_end(first_block(text.as_bytes().get(start..)?))?));
     end.unwrap_or(text.len())
 }

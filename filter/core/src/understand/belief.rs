@@ -8,8 +8,18 @@ use super::Model;
 /// How many intents a tier puts forward.
 pub const SHORTLIST: usize = 5;
 
-/// How much likelier the conversation's intent makes itself for a message that is no follow-up.
-const PERSISTENCE: f32 = 4.0;
+/// How much likelier the conversation's intent makes itself, and the weight that it has besides.
+///
+/// Conversations tend to stay on their subject, which settles near ties. A follow-up also takes the conversation's
+/// intent unless it clearly has one of its own.
+fn sway(follow_up: FollowUp) -> (f32, f32) {
+    match follow_up {
+        FollowUp::No => (4.0, 0.0),
+        FollowUp::Implicit => (36.0, 0.1),
+        FollowUp::Pronoun => (36.0, 0.15),
+        FollowUp::Fragment => (36.0, 0.8),
+    }
+}
 
 /// An intent that a tier puts forward.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -102,7 +112,10 @@ impl<'a> Belief<'a> {
 
     /// Whether any context could change the verdict. Most messages are too clear, and their history is never read.
     pub fn can_be_swayed(&self, follow_up: FollowUp) -> bool {
-        follow_up != FollowUp::No || matches!(self.0[..], [best, next, ..] if next.1 * (1.0 + PERSISTENCE) > best.1)
+        let (persistence, inherited) = sway(follow_up);
+        let (mut own, unplaced) = self.placed(follow_up);
+        let [best, next] = [own.next(), own.next()].map(|it| it.map_or(0.0, |(_, probability)| probability));
+        next * (1.0 + persistence) + inherited + unplaced > best
     }
 
     /// The belief about a message, given the `context`: the belief about the conversation before it.
@@ -111,18 +124,17 @@ impl<'a> Belief<'a> {
         if context.0.is_empty() {
             return self;
         }
-        // Conversations tend to stay on their subject, which settles near ties. A follow-up also takes the
-        // conversation's intent unless it clearly has one of its own, and is not out of scope for saying so little.
-        let (persistence, inherited) = match follow_up {
-            FollowUp::No => (PERSISTENCE, 0.0),
-            FollowUp::Implicit => (36.0, 0.1),
-            FollowUp::Pronoun => (36.0, 0.15),
-            FollowUp::Fragment => (36.0, 0.8),
-        };
-        let unplaced = if follow_up == FollowUp::No { 0.0 } else { self.probability(OTHER) };
-        let own = self.iter().filter(|&(intent, _)| intent != OTHER || follow_up == FollowUp::No);
+        let (persistence, inherited) = sway(follow_up);
+        let (own, unplaced) = self.placed(follow_up);
         let swayed = own.map(|(intent, own)| (intent, own * (1.0 + persistence * context.probability(intent))));
         Self::new(swayed.chain(context.iter().map(|(intent, share)| (intent, share * (inherited + unplaced)))))
+    }
+
+    /// The intents that stand, and the probability that is left: a follow-up is not out of scope for saying so little.
+    fn placed(&self, follow_up: FollowUp) -> (impl Iterator<Item = (&'a str, f32)>, f32) {
+        let stands_alone = follow_up == FollowUp::No;
+        let own = self.iter().filter(move |&(intent, _)| intent != OTHER || stands_alone);
+        (own, if stands_alone { 0.0 } else { self.probability(OTHER) })
     }
 
     /// Each intent with its probability.

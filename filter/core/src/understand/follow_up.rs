@@ -8,7 +8,7 @@ mod words;
 use signalbox_protocol::understand::{FollowUp, Language};
 
 use self::lexicon::Role;
-pub use self::search::related;
+pub(super) use self::search::related;
 use self::subject::Subjects;
 use self::words::{Word, noun_phrases, tag};
 use super::rewriter::{Rewriter, join};
@@ -28,6 +28,11 @@ pub(super) fn prepare() {
 /// Whether `word` is a common word of English.
 pub(super) fn is_everyday_word(word: &str) -> bool {
     lexicon::lexicon().at(Text::new(word.to_owned()).view().tokens, 0).is_some()
+}
+
+/// How `text` leans on the turns before it. A long one does not, and need not be tagged.
+pub(super) fn kind(text: &Text) -> FollowUp {
+    if text.view().tokens.len() > LONGEST_FOLLOW_UP { FollowUp::No } else { Message::parse(text).follow_up() }
 }
 
 /// A user's message, tagged.
@@ -122,11 +127,8 @@ impl<'a> Message<'a> {
             })
     }
 
-    /// The message with what it leaves unsaid filled in, if it is a follow-up and the history tells.
+    /// A follow-up with what it leaves unsaid filled in, if the history tells.
     pub fn resolve(&self, rewriter: &Rewriter, history: &dyn History) -> Option<String> {
-        if self.follow_up() == FollowUp::No {
-            return None;
-        }
         let asked: Vec<Text> = turns(history).filter(|it| it.from_user).map(|it| rewriter.rewrite(&it.text)).collect();
         let asked: Vec<Message<'_>> = asked.iter().rev().map(Message::parse).collect();
         if let Some(fragment) = self.fragment().filter(|words| words.iter().any(|it| it.role == Role::Content)) {

@@ -21,7 +21,14 @@ fn after<'a>(asked: &[&'a str]) -> Vec<Turn<'a>> {
 }
 
 fn resolved(asked: &[&str], text: &str) -> String {
-    understand(&rewriter(&[], &[]), &Rules::default(), None, text, &after(asked)).query
+    completed(text, &after(asked)).query
+}
+
+fn completed(text: &str, history: &dyn History) -> Understanding {
+    let rewriter = rewriter(&[], &[]);
+    let mut understanding = understand(&rewriter, &Rules::default(), None, text, history);
+    complete(&rewriter, &mut understanding, history);
+    understanding
 }
 
 #[test]
@@ -125,9 +132,7 @@ fn a_search_borrows_the_previous_keywords_unless_the_subject_has_changed() {
         ("网关的限流插件怎么配置", "限流算法有哪些", "限流算法有哪些 网关 限流插件"),
         ("网关的限流插件怎么配置", "年假有几天", "年假有几天"),
     ] {
-        let (rewriter, history) = (rewriter(&[], &[]), after(&[asked]));
-        let mut understanding = understand(&rewriter, &Rules::default(), None, text, &history);
-        understanding.related = related(&rewriter, &understanding, &history);
+        let understanding = completed(text, &after(&[asked]));
         assert_eq!((&*understanding.query, &*understanding.search_text()), (text, expected));
     }
 }
@@ -145,7 +150,7 @@ fn only_the_ends_of_a_long_message_and_a_few_turns_are_read() {
     assert!(query.starts_with("Start here.") && query.ends_with("Where is the end?") && query.len() <= 1025);
 
     let history = Endless(0.into());
-    understand(&rewriter(&[], &[]), &Rules::default(), None, "why is it so?", &history);
+    completed("why is it so?", &history);
     assert_eq!(history.0.get(), TURNS - 1);
 }
 

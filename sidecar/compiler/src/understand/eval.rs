@@ -49,7 +49,8 @@ impl Evaluator<'_> {
         let history: Vec<Turn<'_>> =
             turns.map(|it| Turn { from_user: it.role == "user", text: Cow::Borrowed(&it.content) }).collect();
         let start = Instant::now();
-        let filter = self.bundle.understand(text, &history);
+        let mut filter = self.bundle.understand(text, &history);
+        self.bundle.complete(&mut filter, &history);
         let filter_time = start.elapsed();
         let second = self.refiner.would_reconsider(&filter).then(|| self.refiner.reconsider(filter.clone()));
         let mut is_degraded = second == Some(None);

@@ -89,7 +89,9 @@ impl Project {
     }
 
     fn after(&self, asked: &[&str], text: &str) -> Understanding {
-        understand(&self.rewriter, &self.rules, self.model.as_ref(), text, &history(asked))
+        let mut understanding = understand(&self.rewriter, &self.rules, self.model.as_ref(), text, &history(asked));
+        signalbox_core::understand::complete(&self.rewriter, &mut understanding, &history(asked));
+        understanding
     }
 
     fn read(&self, text: &str) -> Understanding {

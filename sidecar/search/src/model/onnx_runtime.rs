@@ -32,10 +32,12 @@ pub fn environment(required: bool) -> Result<Option<Environment>, String> {
     match &*LOADED {
         Ok(environment) => Ok(Some(environment.clone())),
         Err(cause) if required || named_library().is_some() => {
-            Err(format!("cannot load ONNX Runtime ({cause}); set {VARIABLE} to the library's path"))
+            Err(format!("cannot load ONNX Runtime ({cause}); run `signalbox setup`, or set {VARIABLE} to its path"))
         }
         Err(_) => {
-            tracing::warn!("ONNX Runtime was not found, so models run under tract, which is slower; set {VARIABLE}");
+            tracing::warn!(
+                "ONNX Runtime was not found, so models run under tract, which is slower; run `signalbox setup`"
+            );
             Ok(None)
         }
     }

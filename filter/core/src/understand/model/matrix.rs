@@ -4,7 +4,7 @@
 #![expect(clippy::arithmetic_side_effects, reason = "`wide`'s operators wrap, and never panic")]
 
 use signalbox_protocol::understand::parts::{Blob, LoadError, Quantised};
-use wide::{f32x16, i8x16, i16x16, i32x8, i32x16};
+use wide::{f32x8, f32x16, i8x16, i16x8, i16x16, i32x8, i32x16};
 
 /// A row's length is a multiple of this.
 pub const LANES: usize = 16;
@@ -37,7 +37,8 @@ pub fn normalise(vector: &mut [f32]) {
 
 /// A unit vector in integers, which multiply with a row's bytes twice as fast.
 pub(super) fn fixed_point(vector: &[f32]) -> Vec<i16> {
-    vector.iter().map(|value| (value * ONE) as i16).collect()
+    let fixed = |&block| i16x8::from_i32x8_saturate((f32x8::from_array(block) * ONE).round_int()).to_array();
+    Vec::from_iter(vector.as_chunks().0.iter().map(fixed)).into_flattened()
 }
 
 #[derive(Debug)]

@@ -21,7 +21,7 @@ pub const ENCODER_PRIOR: Prior = Prior { ranking: [0.3, 2.0, 0.7], scope: [0.3, 
 /// The assumed odds that a message is out of scope.
 const OUT_OF_SCOPE_ODDS: f32 = 0.12;
 /// No more than this share of rightly classified held-out examples, and this many more, are ever given up as out of scope.
-const MOST_REJECTED: f32 = 0.005;
+const MOST_REJECTED: f32 = 0.0075;
 const OUTLIERS: f32 = 2.0;
 /// Where held-out examples usually score, from the background at 0 to seen examples at 1. These few imagined trials
 /// steady a fit that has hardly more real ones.
