@@ -76,15 +76,26 @@ class Bench:
     def latency(self) -> Rows:
         yield "Median µs, one connection", "Baseline", "With it", "Added"
         limited = {"limited": {"upstreams": ["*"], "limits": {"requests_per_minute": 10**9}}}
-        calling = self.rig.envoy(
-            *self._stack("callout", identity={"tenant": {"header": "x-tenant"}}, tenants=limited), "single"
-        )
-        servers = [self.envoy("bare"), self.envoy("single"), calling]
+        config, sidecar = self._stack("callout", identity={"tenant": {"header": "x-tenant"}}, tenants=limited)
+        servers = [self.envoy("bare"), self.envoy("single"), self.rig.envoy(config, sidecar, "single")]
         bare, single, called = (
             load.median_us for load in self._compare(servers, self.workload.chats(4000, KB), connections=1)
         )
+        seconds, count = (callouts(sidecar, part) for part in ["sum", "count"])
+        apart = called - round(seconds / count * 1e6)
         yield "The filter, 1 KB", f"{bare}", f"{single}", f"{single - bare}"
         yield "A callout, with the sidecar's check of a limit", f"{single}", f"{called}", f"{called - single}"
+        yield "The same, less the mean time in the sidecar's handler", f"{single}", f"{apart}", f"{apart - single}"
+
+    def words(self) -> Rows:
+        """`throughput` sends its texts again and again under new numbers, so the filter comes to know every word."""
+        yield "Envoy's CPU for a 25 KB chat, µs, one connection", "Text sent before", "Text never sent", "Ratio"
+        single = self.envoy("single")
+        self.workload.used = 0
+        earlier, later = (self.workload.chats(count, 25 * KB, EVERY_MESSAGE) for count in [150, 100])
+        median_cpu_ms(single, earlier)
+        unseen, again = (median_cpu_ms(single, [chat.replace(FRESH, mark) for chat in later]) for mark in "ab")
+        yield "After 150 other chats", f"{again * 1e3:.0f}", f"{unseen * 1e3:.0f}", f"{unseen / again:.2f}"
 
     def events(self) -> Rows:
         """The client acknowledges each event, so that Envoy reads every one on its own."""
@@ -131,16 +142,7 @@ class Bench:
         """A window of 65,536 tokens. Memory is the rise of Envoy's peak, so sizes go up."""
         yield "One chat", "Envoy's CPU when new, ms", "As the next turn, ms", "New, µs a KB", "Peak rise, MB"
         single = self.envoy("single")
-
-        def cost(body: str) -> float:
-            before = single.cpu_seconds()
-            post(single.url + CHAT_PATH, body.encode())
-            return single.cpu_seconds() - before
-
-        def cpu_ms(bodies: Sequence[str]) -> float:
-            return statistics.median(map(cost, bodies)) * 1e3
-
-        cpu_ms([self.workload.chat(25 * KB, model="wide") for _ in range(20)])
+        median_cpu_ms(single, [self.workload.chat(25 * KB, model="wide") for _ in range(20)])
         start = single.megabytes()
         Path(f"/proc/{single.process.pid}/clear_refs").write_text("5")
         for size, messages in [
@@ -152,8 +154,8 @@ class Bench:
             (15 * MB + MB // 2, 30_000),
         ]:
             chats = [self.workload.chat(size, 2, "wide", size // messages) for _ in range(5)]
-            new = cpu_ms(chats)
-            following = cpu_ms([chat.replace(FRESH, "again") for chat in chats])
+            new = median_cpu_ms(single, chats)
+            following = median_cpu_ms(single, [chat.replace(FRESH, "again") for chat in chats])
             label = f"{size / KB:,.0f} KB, {messages:,} messages"
             yield (
                 label,
@@ -216,7 +218,7 @@ class Bench:
         for server in [peer, sidecar]:
             server.pin(MEASURED_CORE)
         for name, size, count in [("1 KB", KB, 5000), ("25 KB", 25 * KB, 1000)]:
-            # No query repeats, so no cache of embeddings can help.
+            # Each query ends in a new number, so no cache of embeddings could help.
             theirs, ours = (
                 load.per_second for load in self._compare([peer, envoy], self.workload.chats(count, size, 2))
             )
@@ -252,6 +254,22 @@ class Bench:
                 load.per_second for load in self._compare([self.envoy("single"), envoy], self.workload.chats(4000, KB))
             )
             yield name, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}"
+
+
+def median_cpu_ms(envoy: Server, bodies: Sequence[str]) -> float:
+    def cost(body: str) -> float:
+        before = envoy.cpu_seconds()
+        post(envoy.url + CHAT_PATH, body.encode())
+        return envoy.cpu_seconds() - before
+
+    return statistics.median(map(cost, bodies)) * 1e3
+
+
+def callouts(sidecar: Server, part: str) -> float:
+    """The `sum` of seconds or the `count` of the callouts that the sidecar has answered."""
+    series = f'signalbox_api_duration_seconds_{part}{{path="/v1/filter/decide"'
+    lines = post(sidecar.url + "/metrics").decode().splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
 
 
 def running_bundles(sidecar: Server) -> set[str]:

@@ -72,7 +72,9 @@ def splits(data: Path, name: str, examples: str, validation: bool) -> tuple[list
 def accuracy(rig: Rig, options: argparse.Namespace) -> None:
     """The last column repeats the test with an unrelated question before each row."""
     show("data", "filter", "funnel", "left: in scope", "left: all", "thresholded", "oos recall", "ECE", "after another")
-    keys = "closed_set_accuracy in_scope_left_filter left_filter in_scope_accuracy out_of_scope_recall calibration_error"
+    keys = (
+        "closed_set_accuracy in_scope_left_filter left_filter in_scope_accuracy out_of_scope_recall calibration_error"
+    )
     for name, examples in itertools.product(["clinc150", "banking77"], ["train_10shot", "train"]):
         train, test = splits(options.data, name, examples, options.validation)
         others, chance = [row["text"] for row in test if row["label"] != "oos"], random.Random(0)

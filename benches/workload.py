@@ -32,6 +32,7 @@ class Workload:
             prose = " ".join(page.read_text() for page in sorted(ROOT.glob("docs/**/*.md")))
         self.random.shuffle(self.queries)
         self.prose = " ".join(prose.split())
+        self.used = 0
         self.intents = sorted({row["label"] for row in rows(self.examples)} - {"oos"})
 
     def config(self, model_url: str, tokenizer: str = SMOL, **changes: Any) -> dict[str, Any]:
@@ -59,8 +60,10 @@ class Workload:
         }
 
     def text(self, length: int) -> str:
-        start = self.random.randrange(len(self.prose) - length)
-        return self.prose[start : start + length]
+        """The next part of the prose, which repeats only once all of it is used."""
+        start = self.used if self.used + length <= len(self.prose) else 0
+        self.used = start + length
+        return self.prose[start : self.used]
 
     def chat(self, size: int, fresh: int = 0, model: str = "auto", message_bytes: int = 500) -> str:
         """A chat of about `size` bytes that ends in a query. The last `fresh` messages differ on every send."""

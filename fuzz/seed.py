@@ -45,8 +45,18 @@ BODIES = [
     },
 ]
 EVENTS = b'\x07data: {"delta":{"content":"a"}}\r\n\r\ndata: {"usage":{"prompt_tokens":1,"output_tokens":2}}\n\n'
+# Byte-level vocabularies spell the bytes that are not printable with the characters from U+0100 on.
+BYTES = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 256 + 68)]]
+TOKENIZER = {
+    "version": "1.0",
+    "added_tokens": [],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True},
+    "model": {"type": "BPE", "vocab": {text: at for at, text in enumerate([*BYTES, "or"])}, "merges": [["o", "r"]]},
+}
 CONFIG = {
-    "upstreams": {"a": {"url": "http://127.0.0.1:9", "context_window": 30, "mask": "all"}},
+    "upstreams": {
+        "a": {"url": "http://127.0.0.1:9", "tokenizer": "tokenizer.json", "context_window": 30, "mask": "all"}
+    },
     "guards": {"deny": ["secret"]},
     "rewrite": {"glossary": {"2fa": "two-factor"}},
     "intents": {
@@ -61,6 +71,7 @@ CONFIG = {
 def bundle() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "signalbox.yaml").write_text(json.dumps(CONFIG))
+        Path(folder, "tokenizer.json").write_text(json.dumps(TOKENIZER))
         command = [os.environ["SIGNALBOX"], "serve", "--listen", "127.0.0.1:0"]
         with subprocess.Popen(
             command, cwd=folder, env={**os.environ, "SIGNALBOX_TOKEN": "t"}, stdout=subprocess.PIPE, text=True

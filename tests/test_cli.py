@@ -12,7 +12,7 @@ import openai
 import pytest
 import yaml
 from cryptography import x509
-from harness import CACHE, SMOL, Up, Upstream, chat, copy_helpdesk, request, signalbox, wait_for, write_files
+from harness import CACHE, SMOL, Alone, Up, Upstream, chat, copy_helpdesk, request, signalbox, wait_for, write_files
 from harness.tls import write_certificate
 from shop import long_chat, smol_tokens
 
@@ -82,6 +82,11 @@ def test_explain_shows_the_count_and_whether_it_is_exact(tmp_path):
     assert decided["tokens"]["input"] == smol_tokens(decided["body"]["messages"])
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "https://example.org/a.png"}}]}
     assert explain(chat(image))["tokens"]["exact"] is False
+
+
+def test_the_console_explains_a_config_with_no_routes(tmp_path):
+    with Alone(tmp_path, {"upstreams": {"main": {"url": "builtin"}}}) as sidecar:
+        assert sidecar.api("/v1/explain", {"text": "hi"}).json["upstream"] == "main"
 
 
 def test_the_schema_describes_the_config():

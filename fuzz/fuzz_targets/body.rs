@@ -49,9 +49,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(is_json(sent.as_bytes()), "{sent}");
     let document = Document::parse(sent.as_bytes(), 68).unwrap();
     let patched = Conversation::read(&document, api).unwrap();
-    let total = COUNTER
-        .conversation(&patched, Some(window))
-        .tokens
-        .saturating_add(patched.max_reply_tokens.unwrap_or(1));
+    let total =
+        COUNTER.conversation(&patched, Some(window)).tokens.saturating_add(patched.max_reply_tokens.unwrap_or(1));
     assert!(total <= window.size, "{total} tokens in {}: {sent}", window.size);
 });

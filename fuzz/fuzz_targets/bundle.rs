@@ -8,7 +8,8 @@ use signalbox_protocol::VERSION;
 use signalbox_protocol::bundle::{Manifest, Part, PartKind, digest};
 use signalbox_protocol::policy::Api;
 
-const KINDS: [PartKind; 4] = [PartKind::Policy, PartKind::Rewriter, PartKind::Rules, PartKind::Model];
+const KINDS: [PartKind; 5] =
+    [PartKind::Policy, PartKind::Rewriter, PartKind::Rules, PartKind::Model, PartKind::Tokenizer];
 /// `seed.py` joins a real bundle's parts with this.
 const SEPARATOR: &[u8] = b"<<PART>>";
 const REQUEST: &str = r#"{"messages": [{"role": "user", "content": "refund 退款"}, {"role": "assistant", "content": "ok"},

@@ -108,7 +108,7 @@ pub fn compile(
         model = Some(fitted.model.encode());
         let opinion = match (classifier, encoder.zip(fitted.encoder_head)) {
             (Some(classifier), _) => Some(SecondOpinion::Classifier(Box::new(classifier))),
-            (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, head)),
+            (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, Box::new(head))),
         };
         let helps = ByScript::from_fn(|chinese| fitted.held_out.get(chinese).sidecar_helps);
         let small = Model::new(fitted.model)?;

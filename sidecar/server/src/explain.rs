@@ -10,7 +10,7 @@ use signalbox_core::head::Head;
 use signalbox_core::json::Document;
 use signalbox_protocol::callout::{Caller, Passage, Skipped, Verdict};
 use signalbox_protocol::plugin::Role;
-use signalbox_protocol::policy::Api;
+use signalbox_protocol::policy::{Api, Window};
 use signalbox_protocol::report::Trimmed;
 use signalbox_protocol::understand::{Complexity, Language, Priority, Score, Tier};
 
@@ -111,9 +111,12 @@ pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Expla
     let proxy = stand_in_proxy(&generation);
     let mut exchange = Exchange::new(generation.bundle.clone(), probe.api, probe.head(), probe.caller, 0).explained();
     let mut explanation = Explanation::default();
-    let mut step = exchange.begin(&proxy, probe.body.clone());
+    let (mut step, mut agents_window) = (exchange.begin(&proxy, probe.body.clone()), None);
     if let Step::Call(question, _) = step {
         let decision = callout::decide(sidecar, &generation, *question, None, effects).await;
+        if let Verdict::Assign(assignment, _) = &decision.verdict {
+            agents_window = assignment.window;
+        }
         match &decision.verdict {
             Verdict::Proceed(Some(grounding)) | Verdict::Assign(_, Some(grounding)) => {
                 explanation.passages.clone_from(&grounding.passages)
@@ -126,7 +129,8 @@ pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Expla
     match step {
         Step::Forward(forward) => {
             let body = forward.body.map_or(probe.body, String::into_bytes);
-            explanation.tokens = count(&generation, exchange.record.upstream.as_deref(), probe.api, &body);
+            explanation.tokens =
+                count(&generation, exchange.record.upstream.as_deref(), agents_window, probe.api, &body);
             explanation.body = serde_json::from_slice(&body).ok();
         }
         Step::Reply(reply) => {
@@ -172,10 +176,16 @@ fn stand_in_proxy(generation: &Generation) -> Proxy {
     }
 }
 
-fn count(generation: &Generation, upstream: Option<&str>, api: Api, body: &[u8]) -> Option<Tokens> {
+fn count(
+    generation: &Generation,
+    upstream: Option<&str>,
+    window: Option<Window>,
+    api: Api,
+    body: &[u8],
+) -> Option<Tokens> {
     let upstream =
         generation.bundle.policy.upstreams.iter().find(|candidate| Some(candidate.name.as_str()) == upstream);
-    let window = upstream.and_then(|upstream| upstream.window);
+    let window = window.or(upstream.and_then(|upstream| upstream.window));
     let document = Document::parse(body, generation.bundle.policy.limits.max_json_depth).ok()?;
     let conversation = Conversation::read(&document, api).ok()?;
     let count = generation.bundle.counter(upstream).conversation(&conversation, window);

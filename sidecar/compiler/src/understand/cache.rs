@@ -10,7 +10,7 @@ use signalbox_search::DiskCache;
 use super::Result;
 
 /// Part of a fitted model's key. Raise it when fitting changes.
-const FITTING: u32 = 9;
+const FITTING: u32 = 10;
 
 pub struct Cache(DiskCache);
 

@@ -126,10 +126,11 @@ struct Fitter<'a> {
 
 impl Fitter<'_> {
     fn run(&self, folds: usize, cache: &Cache) -> Result<Fitted> {
-        let ((mut model, mut encoder_head), trials) = rayon::join(
+        let (whole, trials) = rayon::join(
             || self.fit_without(None),
             || (0..folds).into_par_iter().map(|fold| self.try_fold(fold, folds)).collect::<Result<Vec<_>>>(),
         );
+        let (mut model, mut encoder_head) = whole?;
         let mut trials: Vec<Trial> = trials?.into_iter().flatten().collect();
         let stride = self.samples.len().div_ceil(MOST_SEEN);
         let examples = self.samples.iter().enumerate().filter(|(_, it)| it.fold.is_some()).step_by(stride);
@@ -175,18 +176,18 @@ impl Fitter<'_> {
         self.teacher.as_ref().is_some_and(|teacher| !teacher.reads_chinese)
     }
 
-    fn fit_without(&self, fold: Option<usize>) -> (ModelPart, Option<EncoderHead>) {
+    fn fit_without(&self, fold: Option<usize>) -> Result<(ModelPart, Option<EncoderHead>)> {
         let kept = self.samples.iter().enumerate().filter(|(_, sample)| fold.is_none() || sample.fold != fold);
         let training: Vec<(usize, usize)> = kept.filter_map(|(at, sample)| Some((at, sample.intent?))).collect();
         let teacher = self.teacher.as_ref();
         let head = teacher
             .filter(|_| self.classifier.is_none())
             .map(|it| EncoderHead::fit(it, &self.samples, &training, self.names.len()));
-        (small::fit(&self.names, &self.samples, &training, teacher), head)
+        Ok((small::fit(&self.names, &self.samples, &training, teacher), head.transpose()?))
     }
 
     fn try_fold(&self, fold: usize, folds: usize) -> Result<Vec<Trial>> {
-        let (part, head) = self.fit_without(Some(fold));
+        let (part, head) = self.fit_without(Some(fold))?;
         let held_out = self.samples.iter().enumerate().filter(|(_, it)| it.intent.is_none() || it.fold == Some(fold));
         let trials = self.predict(part, head.as_ref(), held_out.map(|(at, _)| at), false);
         tracing::info!("intents: checked held-out part {} of {folds}", fold + 1);

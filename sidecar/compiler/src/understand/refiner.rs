@@ -24,7 +24,7 @@ use super::{IntentsConfig, Result, RewriteConfig};
 
 /// The sidecar's tier.
 pub(super) enum SecondOpinion {
-    Encoder(Arc<Embedder>, EncoderHead),
+    Encoder(Arc<Embedder>, Box<EncoderHead>),
     Classifier(Box<OwnClassifier>),
 }
 

@@ -58,7 +58,8 @@ async fn explain_text(
     let explanation = explain(&sidecar, Probe { caller: principal.caller.clone(), ..probe }, effects).await;
     let routes = &principal.generation.bundle.policy.routes;
     let position = routes.iter().position(|route| Some(&route.name) == explanation.route.as_ref());
-    let route = position.map(|position| &principal.generation.project.config.routes[position]);
+    // A config with no `routes:` has one that is only implied.
+    let route = position.and_then(|position| principal.generation.project.config.routes.get(position));
 
     let mut report = json!(explanation);
     let hits = scored(&sidecar, &principal, position, &explanation).await?;

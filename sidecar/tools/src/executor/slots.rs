@@ -1,6 +1,7 @@
 //! A tool's concurrency cap, with a bounded queue.
 
 use std::{
+    sync::OnceLock,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
@@ -21,7 +22,9 @@ pub(super) struct Slots {
     free: Semaphore,
     /// Calls that hold a slot or wait for one.
     claimed: AtomicUsize,
-    gauge: IntGauge,
+    tool: String,
+    /// Made at the first call, so that thousands of idle tools cost Prometheus no series.
+    gauge: OnceLock<IntGauge>,
 }
 
 pub(super) struct Slot<'a> {
@@ -31,16 +34,20 @@ pub(super) struct Slot<'a> {
 
 impl Slots {
     pub fn new(tool: &str, cap: usize) -> Self {
-        Self { cap, free: Semaphore::new(cap), claimed: 0.into(), gauge: metrics::IN_FLIGHT.with_label_values(&[tool]) }
+        Self { cap, free: Semaphore::new(cap), claimed: 0.into(), tool: tool.to_owned(), gauge: OnceLock::new() }
     }
 
     pub fn cap(&self) -> usize {
         self.cap
     }
 
+    fn gauge(&self) -> &IntGauge {
+        self.gauge.get_or_init(|| metrics::IN_FLIGHT.with_label_values(&[&self.tool]))
+    }
+
     pub async fn take(&self, patience: Duration) -> Result<Slot<'_>, Failure> {
         let mut slot = Slot { slots: self, permit: None };
-        self.gauge.inc();
+        self.gauge().inc();
         if self.claimed.fetch_add(1, Ordering::Relaxed) < self.cap + MAX_WAITING {
             slot.permit = timeout(patience, self.free.acquire()).await.ok().and_then(Result::ok);
         }
@@ -52,6 +59,6 @@ impl Slots {
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         self.slots.claimed.fetch_sub(1, Ordering::Relaxed);
-        self.slots.gauge.dec();
+        self.slots.gauge().dec();
     }
 }

@@ -1,14 +1,13 @@
 //! Rows of signed bytes.
-//!
-//! The arithmetic is spelt out in vectors, because the filter is optimised for size, which vectorises nothing.
 #![expect(clippy::arithmetic_side_effects, reason = "`wide`'s operators wrap, and never panic")]
 
+use serde::{Deserialize, Serialize};
 use signalbox_protocol::understand::parts::{Blob, LoadError, Quantised};
 use wide::{f32x8, f32x16, i8x16, i16x8, i16x16, i32x8, i32x16};
 
 /// A row's length is a multiple of this.
 pub const LANES: usize = 16;
-const WIDEST: usize = 4096;
+const WIDEST: usize = 16_384;
 /// One, in fixed point.
 const ONE: f32 = 8192.0;
 const SCALE_BYTES: usize = size_of::<f32>();
@@ -36,24 +35,27 @@ pub fn normalise(vector: &mut [f32]) {
 }
 
 /// A unit vector in integers, which multiply with a row's bytes twice as fast.
-pub(super) fn fixed_point(vector: &[f32]) -> Vec<i16> {
+pub fn fixed_point(vector: &[f32]) -> Vec<i16> {
     let fixed = |&block| i16x8::from_i32x8_saturate((f32x8::from_array(block) * ONE).round_int()).to_array();
     Vec::from_iter(vector.as_chunks().0.iter().map(fixed)).into_flattened()
 }
 
-#[derive(Debug)]
-pub(super) struct Matrix(Quantised);
+/// A matrix whose rows each have a scale of their own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Matrix(Quantised);
 
 impl Matrix {
+    /// Checks a decoded matrix.
     pub fn new(matrix: Quantised) -> Result<Self, LoadError> {
         let is_sound = matrix.width <= WIDEST && matrix.width.is_multiple_of(LANES);
         is_sound.then_some(Self(matrix)).ok_or_else(|| LoadError::Damaged("a matrix has an odd width".to_owned()))
     }
 
-    pub fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.0.width
     }
 
+    /// The number of rows.
     pub fn rows(&self) -> usize {
         self.0.rows.0.len() / (self.0.width + SCALE_BYTES)
     }

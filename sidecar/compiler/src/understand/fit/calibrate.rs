@@ -34,7 +34,7 @@ const LEAST_OF_PRIOR: f32 = 0.2;
 /// How firmly each ranking weight is held. The middle measure is a cosine, whose weight is naturally larger.
 const FIRMNESS: [f32; 3] = [2.0, 0.1, 2.0];
 /// No message this sure is worth a callout.
-const HIGHEST_THRESHOLD: f32 = 0.95;
+const HIGHEST_THRESHOLD: f32 = 0.92;
 /// With fewer disagreements than this, two tiers are compared by the probability that they gave to the truth.
 const TELLING_DISAGREEMENTS: f32 = 25.0;
 /// In standard deviations.

@@ -1,6 +1,8 @@
 //! Linear algebra over rows of vectors. All of it rests on one factorisation.
 
 use ndarray::{Array2, ArrayView2, Axis, s};
+use signalbox_core::understand::model::matrix::{LANES, quantise};
+use signalbox_protocol::understand::parts::Quantised;
 
 const POWER_STEPS: usize = 30;
 const CLUSTERING_STEPS: usize = 8;
@@ -96,6 +98,12 @@ pub fn unit_rows(mut rows: Array2<f32>) -> Array2<f32> {
         }
     }
     rows
+}
+
+/// The matrix in bytes, cut to a width that vector instructions take whole.
+pub fn quantised(matrix: &Array2<f32>) -> Quantised {
+    let width = matrix.ncols() / LANES * LANES;
+    quantise(&Vec::from_iter(matrix.slice(s![.., ..width]).iter().copied()), width)
 }
 
 /// A sparse row: columns and their values.

@@ -1,11 +1,10 @@
 //! Fits the filter's model.
 
 use ndarray::Array2;
-use signalbox_core::understand::model::matrix::quantise;
-use signalbox_protocol::understand::parts::{ByScript, IntentEntry, ModelPart, Quantised};
+use signalbox_protocol::understand::parts::{ByScript, IntentEntry, ModelPart};
 
 use super::distil::Teacher;
-use super::linear::{pool, prototypes, unit_rows, whitening};
+use super::linear::{pool, prototypes, quantised, unit_rows, whitening};
 use super::{Sample, Training, grams};
 
 const EXAMPLES_PER_PROTOTYPE: f32 = 8.0;
@@ -42,8 +41,4 @@ pub fn fit(names: &[&str], samples: &[Sample], training: &Training, teacher: Opt
         posting_scale: postings.scale,
         calibration: ByScript::default(),
     }
-}
-
-fn quantised(matrix: &Array2<f32>) -> Quantised {
-    quantise(&matrix.iter().copied().collect::<Vec<_>>(), matrix.ncols())
 }
