@@ -43,7 +43,7 @@ def run(rig: Rig, sections: Row, *arguments: object, cache: Path | None = None) 
 def show(*cells: object) -> None:
     print(
         "|",
-        " | ".join(f"{100 * cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells),
+        " | ".join(f"{100 * cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells),
         "|",
         flush=True,
     )
@@ -70,19 +70,31 @@ def splits(data: Path, name: str, examples: str, validation: bool) -> tuple[list
 
 
 def accuracy(rig: Rig, options: argparse.Namespace) -> None:
-    """The last column repeats the test with an unrelated question before each row."""
-    show("data", "filter", "funnel", "left: in scope", "left: all", "thresholded", "oos recall", "ECE", "after another")
-    keys = (
-        "closed_set_accuracy in_scope_left_filter left_filter in_scope_accuracy out_of_scope_recall calibration_error"
+    """First with no `other`, on in-scope rows. Then as configured by default, and after an unrelated question."""
+    show(
+        "data",
+        "closed: filter",
+        "funnel",
+        "left",
+        "default: in scope",
+        "likeliest",
+        "oos recall",
+        "left",
+        "ECE",
+        "after",
     )
+    keys = ["in_scope_accuracy", "closed_set_accuracy", "out_of_scope_recall", "left_filter", "calibration_error"]
     for name, examples in itertools.product(["clinc150", "banking77"], ["train_10shot", "train"]):
         train, test = splits(options.data, name, examples, options.validation)
-        others, chance = [row["text"] for row in test if row["label"] != "oos"], random.Random(0)
-        switched = write(rig, "switched", ({**row, "history": [user(chance.choice(others))]} for row in test))
-        sections = {"intents": {"examples": str(write(rig, "train", train))}}
-        found = run(rig, sections, "eval", "intents", write(rig, "test", test))
-        after = run(rig, sections, "eval", "intents", switched)["in_scope_accuracy"]
-        show(f"{name} {examples}", found["filter_alone"]["closed_set_accuracy"], *map(found.get, keys.split()), after)
+        known, chance = [row for row in test if row["label"] != "oos"], random.Random(0)
+        switched = [{**row, "history": [user(chance.choice(known)["text"])]} for row in known]
+        intents = {"examples": str(write(rig, "train", train))}
+        closed, usual, after = (
+            run(rig, {"intents": {**intents, "thresholds": thresholds}}, "eval", "intents", write(rig, "test", rows))
+            for thresholds, rows in [({"accept": 0}, known), ({}, test), ({}, switched)]
+        )
+        closed_set = closed["filter_alone"]["accuracy"], closed["accuracy"], closed["left_filter"]
+        show(f"{name} {examples}", *closed_set, *map(usual.get, keys), after["accuracy"])
 
 
 def chinese(rig: Rig, options: argparse.Namespace) -> None:
