@@ -24,6 +24,7 @@ from rig import CHAT_PATH, ROOT, SIGNALBOX, TOKEN, Rig, Server, free_port, wait_
 from workload import SMOL, rows
 
 BRANDS = ["Apple", "Boeing", "Canon", "Dell", "Ford", "Google", "Honda", "Intel", "Nike", "Sony"]
+ADVICE = {"when_to_use": "When asked.", "when_not_to_use": "Otherwise."}
 KB = "/v1/knowledge/docs"
 # The baseline of each interface is its row of this name.
 BARE = "Nothing (the baseline)"
@@ -39,7 +40,7 @@ class Size:
     documents: int
 
 
-SIZES = {"small": Size(5, 3, 4, 3, 5), "large": Size(1500, 5000, 1000, 100_000, 3000)}
+SIZES = {"small": Size(5, 5, 4, 3, 5), "large": Size(1500, 5000, 1000, 100_000, 3000)}
 
 
 def once_ms(action: Callable[[], object]) -> float:
@@ -102,17 +103,20 @@ class Project:
 
     def write_tools(self, count: int) -> None:
         known = rows(self.data / "bfcl/tools.jsonl")
-        for number, row in zip(range(1, count), itertools.cycle(known)):
+        for number, row in zip(range(3, count), itertools.cycle(known)):
             summary = f"{row['description']} For {BRANDS[number // len(known)]}."
             tool = {"name": f"t{number}_{row['name']}"[:64], "summary": summary, "parameters": row["parameters"]}
-            advice = {"when_to_use": "When asked.", "when_not_to_use": "Otherwise.", "process": {"command": ["true"]}}
-            self.write_rows(f"tools/{number}.yaml", [tool | advice])
+            self.write_rows(f"tools/{number}.yaml", [{**tool, **ADVICE, "process": {"command": ["true"]}}])
         self.write(
             "tools/get_order.yaml",
             "name: get_order\nsummary: Look up an order\nwhen_to_use: For orders.\nwhen_not_to_use: For refunds.\n"
             "parameters: {type: object, properties: {order_id: {type: string}}}\nidempotent: true\n"
             f"http: {{method: GET, url: '{self.model.url}/tool/'}}\ntests: [{{arguments: {{}}, status: ok}}]\n",
         )
+        self.write("tools/shop.db", "")
+        adapters = {"sql": {"sqlite": "shop.db", "query": "SELECT 1 AS one"}, "process": {"command": ["echo", "1"]}}
+        for name, adapter in adapters.items():
+            self.write_rows(f"tools/{name}.yaml", [{"name": name, "summary": name, **ADVICE, name: adapter}])
         self.write_rows("wanted.jsonl", [{"text": f"Where is order {n}?", "tools": ["get_order"]} for n in range(50)])
 
     def write_intents(self, count: int) -> list[str]:
@@ -211,6 +215,8 @@ class Project:
             "Tool list": lambda: send("/v1/tools"),
             "Tool selection": lambda: send("/v1/tools/select", {"query": ask()}),
             "Tool call": lambda: send("/v1/tools/get_order/call", {"arguments": {}}, b"shipped"),
+            "Tool call, SQLite": lambda: send("/v1/tools/sql/call", {"arguments": {}}, b'"ok"'),
+            "Tool call, process": lambda: send("/v1/tools/process/call", {"arguments": {}}, b'"ok"'),
             "Plan": lambda: send("/v1/plans", {"steps": [{"id": "order", "tool": "get_order"}]}, b"shipped"),
             "Agent list": lambda: send("/v1/agents"),
             "Status": lambda: send("/v1/status"),
@@ -239,7 +245,7 @@ class Project:
         found = {"query": word, "filter": {"doc_id": "docs/0.md"}}
         yield "Document write", "file", served_ms("docs/0.md", word, lambda: send(f"{KB}/search", found))
         tool = (self.folder / "tools/get_order.yaml").read_text().replace("Look up", word)
-        selected = {"query": "Look up an order", "k": 3}
+        selected = {"query": "Look up an order", "k": 5}
         yield "Tool edited", "file", served_ms("tools/get_order.yaml", tool, lambda: send("/v1/tools/select", selected))
         edited = {**self.config, "routes": [{"requested_model": "new", "reply": word}, *self.config["routes"]]}
         probe = {"model": "new", "messages": [{"role": "user", "content": "Hello"}]}
