@@ -103,7 +103,7 @@ def test_a_plan_is_checked_whole_before_any_step_runs(stack, shop, bad, tenant, 
 def test_only_the_start_of_a_long_bad_name_is_looked_up_and_repeated(stack):
     long = "x" * 10_000
     reply = run(stack, step("a", long), step("b", needs=[long]), step(long + "y"))
-    assert reply.status == 400 and reply.error.count("x" * 80) == 3
+    assert reply.status == 400 and reply.error.count("`" + "x" * 128 + "`") == 4
 
 
 def test_steps_run_in_parallel_with_the_critical_path_first(stack, shop):

@@ -26,9 +26,6 @@ pub use crate::{
     ticket::{Ticket, Tickets, TicketsConfig},
 };
 
-/// How much of a bad name is repeated in an error.
-const MAX_QUOTED_BYTES: usize = 80;
-
 /// What is wrong with a part of the config, and at which of its keys.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -57,16 +54,6 @@ impl Flaw {
 /// Now, in seconds since 1970.
 pub fn now() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-/// Up to `bytes` of `text`.
-fn start(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
-}
-
-/// Names the nearest of `known` for a name that a model or a client wrote, and which may be of any length.
-fn unknown<'k>(kind: &str, name: &str, known: impl IntoIterator<Item = &'k str>) -> String {
-    signalbox_files::unknown_name(kind, start(name, MAX_QUOTED_BYTES), known)
 }
 
 /// A key that no other parts give, since JSON keeps them apart.

@@ -17,7 +17,7 @@ use signalbox_state::{Error, MAX_FIELDS, State};
 use tokio::sync::Semaphore;
 
 use self::item::{Content, Item};
-use crate::{Flaw, start};
+use crate::Flaw;
 
 /// Names the conversation. From clients, and so without Signalbox's prefix.
 pub(crate) const CONVERSATION_HEADER: &str = "signalbox-conversation";
@@ -103,6 +103,10 @@ fn conversations_key(caller: &Caller) -> String {
 
 fn items_key(caller: &Caller, conversation: &str) -> String {
     format!("memory-1:{}", crate::digest(&(caller, conversation)))
+}
+
+fn start(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }
 
 impl Memory {

@@ -10,11 +10,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use signalbox_files::{start_of_name, unknown_name};
 use signalbox_tools::{Caller, Tool};
 
 pub use self::graph::{Report, Setting};
 use self::references::Reference;
-use crate::{MAX_QUOTED_BYTES, start, unknown};
 
 /// The tool with which a model writes a plan.
 pub(crate) const TOOL: &str = "run_plan";
@@ -120,11 +120,11 @@ impl Plan {
                 (1..=64).contains(&step.id.len()) && step.id.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
             let misnamed = (!is_name || step.id == INPUT || position(&step.id) != Some(own))
                 .then(|| format!("an id is unique, has up to 64 letters, digits, `_` and `-`, and is not `{INPUT}`"));
-            let missing = step.needs().filter(|id| position(id).is_none()).map(|id| unknown("step", id, ids()));
+            let missing = step.needs().filter(|id| position(id).is_none()).map(|id| unknown_name("step", id, ids()));
             let calls =
                 step.calls().filter_map(|(tool, arguments)| check_call(tool, arguments, tools, caller, input).err());
             let found = misnamed.into_iter().chain(missing).chain(calls).take(MAX_PROBLEMS - problems.len());
-            problems.extend(found.map(|problem| format!("step `{}`: {problem}", start(&step.id, MAX_QUOTED_BYTES))));
+            problems.extend(found.map(|problem| format!("step `{}`: {problem}", start_of_name(&step.id))));
         }
         if !problems.is_empty() {
             return Err(PlanError(problems));
@@ -156,7 +156,7 @@ fn check_call(
     input: Option<&Value>,
 ) -> Result<(), String> {
     let tool = tools.iter().find(|tool| tool.name() == name);
-    let tool = tool.ok_or_else(|| unknown("tool", name, tools.iter().map(|tool| tool.name())))?;
+    let tool = tool.ok_or_else(|| unknown_name("tool", name, tools.iter().map(|tool| tool.name())))?;
     let (arguments, pending) = references::fill(tool, arguments, &|source| input.filter(|_| source == INPUT))?;
     tool.check(&arguments, &pending, caller)
 }

@@ -9,7 +9,7 @@ mod secret;
 mod text;
 mod yaml;
 
-pub use error::{FileError, unknown_name};
+pub use error::{FileError, start_of_name, unknown_name};
 pub use model::{ModelSource, cache_dir};
 pub use rows::{Row, read_rows};
 pub use secret::{MissingSecret, Secret};

@@ -138,6 +138,21 @@ fn a_search_borrows_the_previous_keywords_unless_the_subject_has_changed() {
 }
 
 #[test]
+fn history_is_skipped_only_when_none_could_change_the_verdict() {
+    let (mut random, intents, mut skipped) = (fastrand::Rng::with_seed(1), ["a", "b", "c", OTHER], 0);
+    for follow_up in [FollowUp::No, FollowUp::Implicit, FollowUp::Pronoun, FollowUp::Fragment].repeat(500) {
+        let belief = Belief::new(intents.map(|intent| (intent, random.f32().powi(20))));
+        if !belief.can_be_swayed(follow_up) {
+            skipped += usize::from(follow_up != FollowUp::No);
+            for context in intents.map(Belief::certain) {
+                assert_eq!(belief.clone().in_context(&context, follow_up).verdict(None).0, belief.verdict(None).0);
+            }
+        }
+    }
+    assert!(skipped > 100);
+}
+
+#[test]
 fn only_the_ends_of_a_long_message_and_a_few_turns_are_read() {
     struct Endless(std::cell::Cell<usize>);
     impl History for Endless {

@@ -86,7 +86,7 @@ impl Run {
         if tool.is_none() && !is_plan {
             let own = self.transcript.own_tools.iter().map(String::as_str);
             let known = self.offered.iter().map(|tool| tool.name()).chain(own);
-            return Err(("unknown_tool", crate::unknown("tool", name, known)));
+            return Err(("unknown_tool", signalbox_files::unknown_name("tool", name, known)));
         }
         let written = if arguments.trim().is_empty() { "{}" } else { arguments };
         let mut arguments: Value =
