@@ -88,14 +88,36 @@ class Bench:
         yield "The same, less the mean time in the sidecar's handler", f"{single}", f"{apart}", f"{apart - single}"
 
     def words(self) -> Rows:
-        """`throughput` sends its texts again and again under new numbers, so the filter comes to know every word."""
-        yield "Envoy's CPU for a 25 KB chat, µs, one connection", "Text sent before", "Text never sent", "Ratio"
-        single = self.envoy("single")
+        """`throughput` sends its texts again under new numbers, so the filter comes to know every word. Here it is sent
+        each text once, and meets words for the first time."""
+        yield "Envoy's CPU for a 25 KB chat, µs", "Bare Envoy", "`single`", "Bare's share of that"
         self.workload.used = 0
-        earlier, later = (self.workload.chats(count, 25 * KB, EVERY_MESSAGE) for count in [150, 100])
-        median_cpu_ms(single, earlier)
-        unseen, again = (median_cpu_ms(single, [chat.replace(FRESH, mark) for chat in later]) for mark in "ab")
-        yield "After 150 other chats", f"{again * 1e3:.0f}", f"{unseen * 1e3:.0f}", f"{unseen / again:.2f}"
+        earlier, later = (self.workload.chats(count, 25 * KB, EVERY_MESSAGE) for count in [192, 96])
+
+        def costs(mode: str) -> list[float]:
+            envoy = self.rig.envoy(self.config, self.sidecar, mode)
+            links = [http.client.HTTPConnection(envoy.url.removeprefix("http://"), timeout=10) for _ in range(32)]
+
+            def cost(chats: Sequence[str], mark: str) -> float:
+                bodies, before = [chat.replace(FRESH, mark).encode() for chat in chats], envoy.cpu_seconds()
+                for start in range(0, len(bodies), len(links)):
+                    for link, body in zip(links, bodies[start:], strict=False):
+                        link.request("POST", CHAT_PATH, body)
+                    if not all(reply.read() and reply.status == 200 for reply in (it.getresponse() for it in links)):
+                        raise RuntimeError("a request failed")
+                return (envoy.cpu_seconds() - before) / len(bodies) * 1e6
+
+            found = [cost(earlier, "a"), cost(later, "a"), cost(later, "b")]
+            envoy.stop()
+            return found
+
+        bare, single = (
+            [statistics.median(it) for it in zip(*(costs(mode) for _ in range(self.rounds)), strict=True)]
+            for mode in ["bare", "single"]
+        )
+        names = ["A new worker's first 192 chats", "The next 96, of other documents", "Those again, as new messages"]
+        for name, without, cost in zip(names, bare, single, strict=True):
+            yield name, f"{without:.0f}", f"{cost:.0f}", f"{without / cost:.2f}"
 
     def events(self) -> Rows:
         """The client acknowledges each event, so that Envoy reads every one on its own."""

@@ -8,10 +8,10 @@ use wide::{i8x16, u8x16};
 
 use super::cache::Cache;
 
-/// A word is remembered if the space after it stands within this many bytes of its start.
+/// A word is remembered if the next one starts within this many bytes of its start.
 const BLOCK: usize = 16;
 
-/// Here a word ends between a visible ASCII character and a space, and so holds its punctuation and the space before it.
+/// Here a word starts at a space after a visible ASCII character, or at one of `()*+,-./` after an ASCII letter.
 pub(super) struct Words(Cache);
 
 impl Words {
@@ -30,7 +30,7 @@ impl Words {
                 .all(|step| is_pattern(step) || matches!(step, PreTokenizer::Digits(_) | PreTokenizer::None))
             && tokenizer.get_normalizers().iter().all(|normalizer| matches!(normalizer, Normalizer::NFC(_)))
             && tokenizer.get_piece_normalizer().is_none()
-            && added.all(|(_, it)| !it.rstrip && !it.single_word && !it.content.trim_start_matches(' ').contains(' '));
+            && added.all(|(_, it)| !it.rstrip && !it.single_word && long_word_end(&it.content) == it.content.len());
         keeps_words_apart.then(|| Self(Cache::new()))
     }
 
@@ -44,8 +44,11 @@ impl Words {
                 rest.split_at_checked(short.unwrap_or_else(|| long_word_end(rest))).unwrap_or((rest, ""));
             if short.is_some() {
                 total = total.saturating_add(self.0.get_or_count_word(padded(block, word.len()), || tokenize(word)));
-            } else {
+            } else if word.starts_with(' ') || long_words.is_empty() {
                 long_words.push_str(word);
+            } else {
+                // Without a space, it could run together with the one before.
+                total = total.saturating_add(tokenize(word));
             }
             rest = after;
         }
@@ -65,8 +68,10 @@ fn first_block(text: &[u8]) -> u8x16 {
 /// Where the first word that ends within `block` does.
 #[inline]
 fn word_end(block: u8x16) -> Option<usize> {
-    let visible = block.max(u8x16::splat(b'!')).min(u8x16::splat(b'~')).simd_eq(block).to_bitmask();
-    let ends = block.simd_eq(u8x16::splat(b' ')).to_bitmask() & visible << 1;
+    let within =
+        |bytes: u8x16, low, high| bytes.max(u8x16::splat(low)).min(u8x16::splat(high)).simd_eq(bytes).to_bitmask();
+    let (visible, letters) = (within(block, b'!', b'~'), within(block | u8x16::splat(0x20), b'a', b'z'));
+    let ends = within(block, b' ', b' ') & visible << 1 | within(block, b'(', b'/') & letters << 1;
     (ends != 0).then(|| ends.trailing_zeros() as usize)
 }
 

@@ -85,34 +85,16 @@ fn remembered_words_are_counted_as_the_whole_text_would_be() {
         smollm2.encode_into(text, &tokenizers::EncodeOptions::no_specials(), &mut tokens).unwrap();
         tokens.len()
     };
+    let by_cl100k = |text: &str| tiktoken_rs::cl100k_base_singleton().count_ordinary(text);
     let by_o200k = |text: &str| tiktoken_rs::o200k_base_singleton().count_ordinary(text);
+    #[rustfmt::skip]
     let parts = [
-        " ",
-        " ",
-        " ",
-        " ",
-        "  ",
-        "\n",
-        "\t",
-        "\0",
-        "\u{a0}",
-        "a",
-        "the",
-        "The",
-        "internationalisation",
-        "'s",
-        "'",
-        ".",
-        "/",
-        "7",
-        "2027",
-        "½",
-        "é",
-        "\u{301}",
-        "退款",
-        "<|im_end|>",
+        " ", " ", " ", " ", "  ", "\n", "\r\n", "\t", "\0", "\u{a0}", "a", "the", "The", "internationalisation", "'s", "'", "Ll",
+        ".", "/", "-", ",", "(", ")", "=====", "7", "2027", "½", "é", "\u{301}", "退款", "<|im_end|>",
     ];
-    for (name, reference) in [(SMOLLM2, &by_smollm2 as &dyn Fn(&str) -> usize), ("o200k_base", &by_o200k)] {
+    for (name, reference) in
+        [(SMOLLM2, &by_smollm2 as &dyn Fn(&str) -> usize), ("o200k_base", &by_o200k), ("cl100k_base", &by_cl100k)]
+    {
         let (counter, mut random) = (counter(name, Path::new(".")), fastrand::Rng::with_seed(1));
         for _ in 0..5_000 {
             let text: String = (0..random.usize(..60)).map(|_| random.choice(parts).unwrap()).collect();
