@@ -235,10 +235,10 @@ class Bench:
         peer = self.rig.spawn(
             port, sys.executable, ROOT / "benches/gateway.py", port, self.model.url, len(self.workload.intents)
         )
-        config, sidecar = self._stack("funnel", intents={"examples": str(self.workload.examples)})
-        envoy = self.rig.envoy(config, sidecar, "single")
-        for server in [peer, sidecar]:
-            server.pin(MEASURED_CORE)
+        peer.pin(MEASURED_CORE)
+        funnel = self.workload.config(self.model.url, intents={"examples": str(self.workload.examples)})
+        config = self.rig.config("funnel", funnel)
+        envoy = self.rig.envoy(config, self.rig.sidecar(config, core=MEASURED_CORE), "single")
         for name, size, count in [("1 KB", KB, 5000), ("25 KB", 25 * KB, 1000)]:
             # Each query ends in a new number, so no cache of embeddings could help.
             theirs, ours = (

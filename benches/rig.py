@@ -131,10 +131,12 @@ class Rig(ExitStack):
         path.with_suffix(".new").write_text(json.dumps(config, ensure_ascii=False))
         return path.with_suffix(".new").replace(path)
 
-    def sidecar(self, config: Path, port: int | None = None) -> Server:
+    def sidecar(self, config: Path, port: int | None = None, core: str | None = None) -> Server:
+        """Given a `core`, it starts there, and so sizes its pools as in a container with one CPU."""
         port = port or free_port()
-        server = self.spawn(port, SIGNALBOX, "serve", "-c", config, "--listen", f"127.0.0.1:{port}")
-        server.pin(OTHER_CORE)
+        command = [SIGNALBOX, "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
+        server = self.spawn(port, *(["taskset", "-c", core] if core else []), *command)
+        server.pin(core or OTHER_CORE)
         return server
 
     def envoy(self, config: Path, sidecar: Server, mode: str, workers: int = 1) -> Server:
