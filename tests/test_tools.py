@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx2
@@ -168,6 +169,22 @@ def test_each_tenant_has_its_own_sdk_server_which_is_restarted_when_it_breaks(tm
         assert sidecar.call("add", {"sku": "hang"}, BOB, timeout_ms=300)["status"] == "outcome_unknown"
         assert sidecar.call("add", {"sku": "crash"}, ANN)["status"] == "outcome_unknown"
         assert sidecar.call("add", {"sku": "d"}, ANN)["data"] == {"basket": ["d"]}
+
+
+def test_a_descriptor_that_is_written_during_the_first_build_is_not_missed(tmp_path, backend):
+    files = {**descriptors(backend.url), "docs/a.md": "One fact."}
+
+    def embed_after_an_edit(call):
+        if not (tmp_path / "tools/new.yaml").exists():
+            time.sleep(0.1)  # Files' times are coarser than the clock.
+            write_files(tmp_path, {"tools/new.yaml": {**files["tools/get_order.yaml"], "name": "new"}})
+        call.reply({"data": [{"index": 0, "embedding": [1.0, 0.0]}]})
+
+    with Upstream("embedder") as embedder:
+        embedder.script = embed_after_an_edit
+        knowledge = {"docs": {"sources": ["docs"], "embedder": {"model": "m", "url": embedder.url}}}
+        with Sidecar(tmp_path, {**config(), "knowledge": knowledge}, files) as sidecar:
+            wait_for(lambda: sidecar.call("new", {"id": "1"}, ANN)["status"] == "ok")
 
 
 def test_descriptors_reload_live_and_a_bad_edit_is_refused(tmp_path, backend):

@@ -54,13 +54,15 @@ fn adopt(generation: &Generation) {
     tracing::info!("serving bundle {}", generation.bundle.id);
 }
 
-pub async fn follow(sidecar: &Sidecar, rollout: &Rollout) {
+/// `began` is when the first build did.
+pub async fn follow(sidecar: &Sidecar, rollout: &Rollout, began: SystemTime) {
     adopt(&sidecar.current());
     CONFIG_LAST_RELOAD_SUCCESSFUL.set(1);
     let mut inputs = watched(&sidecar.current());
     let mut loaded = stamps(&inputs).await;
-    // The file may have been edited during the first build, which can take minutes.
-    let mut retry_at = (!sidecar.current().project.file.is_current()).then(Instant::now);
+    // Files may have been edited during the first build, which can take minutes.
+    let is_stale = loaded.iter().any(|(.., changed)| *changed >= Some(began));
+    let mut retry_at = (is_stale || !sidecar.current().project.file.is_current()).then(Instant::now);
     let (mut seen, mut switched, mut interval) = (loaded.clone(), Instant::now(), INTERVAL);
     loop {
         tokio::time::sleep(interval).await;

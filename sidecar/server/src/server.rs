@@ -1,7 +1,7 @@
 //! A sidecar that serves HTTP and follows its files, as `serve` and `up` run it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -18,24 +18,30 @@ pub struct Server {
     pub sidecar: Arc<Sidecar>,
     pub operations: Arc<Operations>,
     router: Router,
+    began: SystemTime,
 }
 
 impl Server {
     /// Builds all that `project` needs, which can take minutes.
     pub async fn start(project: Project, token: String) -> Result<Self> {
-        let tokens = Tokens::from_environment(&token)?;
+        let (began, tokens) = (SystemTime::now(), Tokens::from_environment(&token)?);
         let sidecar = Sidecar::open(project, token).await?;
         sidecar.executor.warm_up().await?;
         let operations = Operations::start(&sidecar).await?;
-        Ok(Self { router: http::router(Arc::clone(&sidecar), tokens, Arc::clone(&operations)), sidecar, operations })
+        Ok(Self {
+            router: http::router(Arc::clone(&sidecar), tokens, Arc::clone(&operations)),
+            sidecar,
+            operations,
+            began,
+        })
     }
 
     /// Serves until `stop`, and then finishes the requests in flight.
     pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
         let _ = self.sidecar.models.own_address.set(listener.local_addr()?);
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let (sidecar, operations) = (Arc::clone(&self.sidecar), Arc::clone(&self.operations));
-        tokio::spawn(async move { crate::reload::follow(&sidecar, &operations.rollout).await });
+        let (sidecar, operations, began) = (Arc::clone(&self.sidecar), Arc::clone(&self.operations), self.began);
+        tokio::spawn(async move { crate::reload::follow(&sidecar, &operations.rollout, began).await });
         tokio::spawn(self.sidecar.executor.clone().watch_drift());
         tokio::select! {
             outcome = axum::serve(listener, self.router.clone()).with_graceful_shutdown(stop) => Ok(outcome?),
