@@ -184,10 +184,11 @@ def retrieval(rig: Rig, options: argparse.Namespace) -> None:
 
 
 def fitting(rig: Rig, options: argparse.Namespace) -> None:
-    """With the encoder already downloaded, and nothing else cached."""
+    """With the encoder and ONNX Runtime already downloaded, and nothing else cached."""
     rows, cache = in_scope(options.data / "clinc150/train.jsonl"), rig.folder / "cache"
     cache.mkdir()
-    (cache / "models").symlink_to(Path(os.environ.get("SIGNALBOX_CACHE", Path.home() / ".cache/signalbox"), "models"))
+    for name in ["models", "lib"]:
+        (cache / name).symlink_to(Path(os.environ.get("SIGNALBOX_CACHE", Path.home() / ".cache/signalbox"), name))
     edited = [*rows, {"text": "is my savings account overdrawn", "label": "balance"}]
     for name, examples in [("cold", rows), ("nothing changed", rows), ("one example added", edited)]:
         sections = {"intents": {"examples": str(write(rig, "train", examples))}}
