@@ -41,7 +41,15 @@ enum Names {
 }
 
 /// Ranks the cards for each row of `{text, tools}` in `queries`, as selection does. It blocks.
-pub fn recall(embedder: Arc<Embedder>, cards: &[Card], queries: &Path, k: usize) -> Result<Recall, Error> {
+///
+/// `origin` is where the cards come from, under which their vectors are cached.
+pub fn recall(
+    embedder: Arc<Embedder>,
+    cards: &[Card],
+    origin: &Path,
+    queries: &Path,
+    k: usize,
+) -> Result<Recall, Error> {
     let positions: HashMap<&str, usize> = cards.iter().map(|card| card.name.as_str()).zip(0..).collect();
     let mut cases = Vec::new();
     for row in read_rows::<Query>(queries, &["text", "tools"])? {
@@ -58,7 +66,7 @@ pub fn recall(embedder: Arc<Embedder>, cards: &[Card], queries: &Path, k: usize)
         return Err(FileError::new(queries, "no row names a tool").into());
     }
 
-    let ranker = Ranker::new(embedder, cards, queries)?;
+    let ranker = Ranker::new(embedder, cards, origin)?;
     let started = Instant::now();
     let (mut recall, mut complete, mut top_1) = (0.0, 0.0, 0.0);
     for (needed, text) in &cases {

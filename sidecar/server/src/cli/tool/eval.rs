@@ -34,11 +34,12 @@ impl EvalTools {
         // With tools from a file, a config is needed only to name another embedder.
         let has_config = tools.is_none() || config.path.exists() || config.path.as_os_str() != "signalbox.yaml";
         let registry = if has_config { config.load()?.tools } else { Registry::default() };
-        let cards: Vec<Card> = match tools {
-            Some(file) => read_rows(&file, &["name", "description"])?.into_iter().map(|row| row.value).collect(),
+        let cards: Vec<Card> = match &tools {
+            Some(file) => read_rows(file, &["name", "description"])?.into_iter().map(|row| row.value).collect(),
             None => registry.tools().map(|tool| tool.card()).collect(),
         };
-        let report = recall(registry.open_embedder()?, &cards, &queries, k)?;
+        let origin = tools.as_deref().unwrap_or(registry.base_dir());
+        let report = recall(registry.open_embedder()?, &cards, origin, &queries, k)?;
         output.print(&report, |Recall { tools, queries, k, recall, complete, top_1, ms_per_query }| {
             format!(
                 "recall@{k} {recall:.4}, all needed tools kept {complete:.4}, first choice right {top_1:.4}\n\
