@@ -287,16 +287,18 @@ def median_cpu_ms(envoy: Server, bodies: Sequence[str]) -> float:
     return statistics.median(map(cost, bodies)) * 1e3
 
 
+def samples(sidecar: Server, start: str) -> list[str]:
+    return [line for line in post(sidecar.url + "/metrics").decode().splitlines() if line.startswith(start)]
+
+
 def callouts(sidecar: Server, part: str) -> float:
     """The `sum` of seconds or the `count` of the callouts that the sidecar has answered."""
     series = f'signalbox_api_duration_seconds_{part}{{path="/v1/filter/decide"'
-    lines = post(sidecar.url + "/metrics").decode().splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(series))
+    return sum(float(line.split()[-1]) for line in samples(sidecar, series))
 
 
 def running_bundles(sidecar: Server) -> set[str]:
-    lines = post(sidecar.url + "/metrics").decode().splitlines()
-    return {line.split('bundle="')[1].split('"')[0] for line in lines if line.startswith("signalbox_proxy_workers{")}
+    return {line.split('bundle="')[1].split('"')[0] for line in samples(sidecar, "signalbox_proxy_workers{")}
 
 
 def main() -> None:

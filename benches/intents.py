@@ -4,7 +4,6 @@ import argparse
 import itertools
 import json
 import math
-import os
 import random
 import re
 import statistics
@@ -17,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from rig import CHAT_PATH, REPLY, SIGNALBOX, Rig, post
+from rig import CHAT_PATH, REPLY, SIGNALBOX, Rig, make_cold_cache, post
 
 Row = dict[str, Any]
 UPSTREAMS = {"model": {"url": "builtin"}}
@@ -186,9 +185,7 @@ def retrieval(rig: Rig, options: argparse.Namespace) -> None:
 def fitting(rig: Rig, options: argparse.Namespace) -> None:
     """With the encoder and ONNX Runtime already downloaded, and nothing else cached."""
     rows, cache = in_scope(options.data / "clinc150/train.jsonl"), rig.folder / "cache"
-    cache.mkdir()
-    for name in ["models", "lib"]:
-        (cache / name).symlink_to(Path(os.environ.get("SIGNALBOX_CACHE", Path.home() / ".cache/signalbox"), name))
+    make_cold_cache(cache)
     edited = [*rows, {"text": "is my savings account overdrawn", "label": "balance"}]
     for name, examples in [("cold", rows), ("nothing changed", rows), ("one example added", edited)]:
         sections = {"intents": {"examples": str(write(rig, "train", examples))}}

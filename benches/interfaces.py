@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rig import CHAT_PATH, ROOT, SIGNALBOX, TOKEN, Rig, Server, free_port, wait_for
+from rig import CHAT_PATH, ROOT, SIGNALBOX, TOKEN, Rig, Server, free_port, make_cold_cache, wait_for
 from workload import SMOL, rows
 
 BRANDS = ["Apple", "Boeing", "Canon", "Dell", "Ford", "Google", "Honda", "Intel", "Nike", "Sony"]
@@ -290,13 +290,11 @@ class Project:
         yield from ((name, "CLI", command_ms(*words)) for name, words in commands.items())
 
 
-def measure(data: Path, folder: Path, size: Size, downloads: Path) -> dict[tuple[str, str], float]:
+def measure(data: Path, folder: Path, size: Size) -> dict[tuple[str, str], float]:
     """The project has a cache of its own, which at first holds only what would be downloaded."""
     is_cold = not folder.exists()
     if is_cold:
-        (folder / "cache").mkdir(parents=True)
-        for name in ["models", "lib"]:
-            (folder / "cache" / name).symlink_to(downloads / name)
+        make_cold_cache(folder / "cache")
     # An earlier run's feedback would slow the report.
     shutil.rmtree(folder / ".signalbox/knowledge/docs/feedback", ignore_errors=True)
     os.environ["SIGNALBOX_CACHE"] = str(folder / "cache")
@@ -313,9 +311,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with clinc150, bfcl, scifact and openapi")
     parser.add_argument("work", type=Path, help="keeps the projects. A new folder adds the cold start, of some minutes")
     options = parser.parse_args()
-    downloads = Path(os.environ.get("SIGNALBOX_CACHE", Path.home() / ".cache/signalbox"))
     small, large = (
-        measure(options.data.resolve(), options.work.resolve() / name, size, downloads) for name, size in SIZES.items()
+        measure(options.data.resolve(), options.work.resolve() / name, size) for name, size in SIZES.items()
     )
     print("| Feature | Through | Small, ms | Large, ms | Large ÷ small | Small ÷ baseline | Large ÷ baseline |")
     print("|---" * 7 + "|")

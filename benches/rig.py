@@ -18,6 +18,7 @@ import yaml
 
 ROOT = Path(__file__).resolve().parents[1]
 SIGNALBOX = os.environ.get("SIGNALBOX", str(ROOT / "target/release/signalbox"))
+DOWNLOADS = Path(os.environ.get("SIGNALBOX_CACHE", Path.home() / ".cache/signalbox"))
 TOKEN = "token-of-the-benchmarks"
 MEASURED_CORE, OTHER_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
 CHAT_PATH = "/v1/chat/completions"
@@ -37,6 +38,13 @@ REPLY = json.dumps(
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def make_cold_cache(folder: Path) -> None:
+    """A cache that holds only what would be downloaded: the models and ONNX Runtime."""
+    folder.mkdir(parents=True)
+    for name in ["models", "lib"]:
+        (folder / name).symlink_to(DOWNLOADS / name)
 
 
 def post(url: str, body: bytes | None = None) -> bytes:
