@@ -4,13 +4,13 @@
 use std::sync::LazyLock;
 
 use serde::de::IgnoredAny;
-use signalbox_core::conversation::Conversation;
-use signalbox_core::json::{Document, JsonError};
 use signalbox_core::mask::Masker;
 use signalbox_core::prepare::Recipe;
 use signalbox_core::tokens::Counter;
 use signalbox_protocol::callout::{Grounding, Passage};
 use signalbox_protocol::policy::{Api, Overflow, Personal, Window};
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::{Document, JsonError};
 
 static COUNTER: LazyLock<Counter> = LazyLock::new(Counter::estimator);
 

@@ -1,7 +1,7 @@
 //! The event-stream reader: what it makes of a reply does not depend on how the reply was split.
 #![no_main]
 
-use signalbox_core::observe::Observer;
+use signalbox_wire::observe::Observer;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [size, reply @ ..] = input else { return };

@@ -11,7 +11,8 @@ use signalbox_protocol::understand::Understanding;
 pub use self::loader::{Loader, Need};
 use crate::guard::Guard;
 use crate::tokens::Counter;
-use crate::understand::{self, History, Model, Rewriter, Rules};
+use signalbox_intent::{self, Model, Rewriter, Rules};
+use signalbox_protocol::history::History;
 
 /// Why a bundle is refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -91,12 +92,12 @@ impl Bundle {
 
     /// Rewrites and classifies `text`.
     pub fn understand(&self, text: &str, history: &dyn History) -> Understanding {
-        understand::understand(&self.rewriter, &self.rules, self.model.as_deref(), text, history)
+        signalbox_intent::understand(&self.rewriter, &self.rules, self.model.as_deref(), text, history)
     }
 
     /// Readies the query for a search.
     pub fn complete(&self, understanding: &mut Understanding, history: &dyn History) {
-        understand::complete(&self.rewriter, understanding, history);
+        signalbox_intent::complete(&self.rewriter, understanding, history);
     }
 
     /// Counts as `upstream`'s model does, or estimates where its tokenizer is not known.

@@ -19,13 +19,13 @@ use signalbox_protocol::understand::Understanding;
 pub use self::forward::{Forward, HeaderEdit};
 pub use self::proxy::Proxy;
 use crate::bundle::Bundle;
-use crate::conversation::{Conversation, ReadError};
 use crate::encoding::{decompress, too_large};
 use crate::head::Head;
-use crate::json::{Document, JsonError};
-use crate::reply::{Answer, Reply};
 use crate::route::{Facts, Grants, Plan};
-use crate::understand::History;
+use signalbox_protocol::history::History;
+use signalbox_wire::conversation::{Conversation, ReadError};
+use signalbox_wire::json::{Document, JsonError};
+use signalbox_wire::reply::{Answer, Reply};
 
 /// How many earlier turns, and how much of each one's end, a later tier is shown.
 const RECENT_TURNS: usize = 6;

@@ -10,8 +10,8 @@ use signalbox_protocol::policy::{Overflow, Window};
 
 use self::cut::{Loss, stable_cut};
 use self::groups::Groups;
-use crate::conversation::{Message, Results, Role};
 use crate::tokens::{Meter, Reading, sum};
+use signalbox_wire::conversation::{Message, Results, Role};
 
 /// It never varies, so that it does not cool a model server's prefix cache.
 const NOTICE: &str = "Earlier parts of this conversation were cut to fit the context window.";

@@ -4,8 +4,8 @@ use regex::RegexSet;
 use signalbox_protocol::policy::Deny;
 use signalbox_protocol::refusal::{Cause, Refusal};
 
-use crate::conversation::{Conversation, Results, write_structure};
 use crate::mask::narrow;
+use signalbox_wire::conversation::{Conversation, Results, write_structure};
 
 /// A policy's deny patterns, compiled to run in one pass.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Every data-path decision, as plain Rust that knows no host, clock or socket.
 //!
-//! Start at `exchange`, which takes one request through the rest: [`head`], [`encoding`], [`json`], [`conversation`],
-//! [`guard`], `understand`, [`route`] and [`prepare`].
+//! Start at [`exchange`], which takes one request through the rest: [`head`], [`encoding`], [`guard`], [`route`] and
+//! [`prepare`].
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -13,24 +13,16 @@
 )]
 #![cfg_attr(test, allow(clippy::string_slice, clippy::arithmetic_side_effects))]
 
-#[cfg(feature = "inference")]
 pub mod bundle;
-pub mod conversation;
 pub mod encoding;
-#[cfg(feature = "inference")]
 pub mod exchange;
 mod fit;
 pub mod guard;
 pub mod head;
-pub mod json;
 pub mod mask;
-pub mod observe;
 pub mod outbox;
 pub mod pass;
 pub mod passages;
 pub mod prepare;
-pub mod reply;
 pub mod route;
 pub mod tokens;
-#[cfg(feature = "inference")]
-pub mod understand;

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use signalbox_protocol::policy::Personal;
 
 pub(crate) use self::find::narrow;
-use crate::conversation::{Conversation, is_opaque};
-use crate::json::{Document, Kind, Node, Patch, quote};
+use signalbox_wire::conversation::{Conversation, is_opaque};
+use signalbox_wire::json::{Document, Kind, Node, Patch, quote};
 
 /// How many times JSON inside a string is opened. Tool arguments are one level, and a result that quotes them two.
 const NESTED_DOCUMENTS: u8 = 3;
@@ -77,7 +77,12 @@ impl Masker {
         let masked = match node.kind() {
             Kind::Object if walk.documents_left == NESTED_DOCUMENTS && is_signed(node) => None,
             Kind::Object | Kind::Array => return node.children().for_each(|child| self.value(child, walk, patch)),
-            Kind::String if !is_opaque(node) => node.string().and_then(|text| self.string(&text, walk)),
+            Kind::String
+                if !is_opaque(node)
+                    && let Some(text) = node.string() =>
+            {
+                self.string(&text, walk)
+            }
             Kind::Number if walk.numbers => self.text(node.raw()),
             _ => None,
         };

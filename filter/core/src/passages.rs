@@ -37,7 +37,7 @@ fn defuse(text: &str) -> String {
 
 /// The source and text of each passage that was put before a user's message.
 pub fn read(message: &str) -> impl Iterator<Item = (&str, &str)> {
-    let block = message.split_once(CLOSING).map_or("", |(block, _)| block);
+    let block = message.split_once(CLOSING).map_or_default(|(block, _)| block);
     block.split("<passage n=").skip(1).filter_map(|passage| {
         let (source, rest) = passage.split_once(" source=\"")?.1.split_once("\">\n")?;
         Some((source, rest.strip_suffix("\n</passage>\n")?))

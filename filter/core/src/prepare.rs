@@ -5,12 +5,12 @@ use signalbox_protocol::policy::{Api, Overflow, Window};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::Trimmed;
 
-use crate::conversation::{Conversation, Piece, ReadError, Role, shortened};
 use crate::fit::{Cuts, Fitter, TooLong};
-use crate::json::{Document, Kind, Node, Patch, escape, quote};
 use crate::mask::Masker;
 use crate::passages;
 use crate::tokens::{Counter, Meter};
+use signalbox_wire::conversation::{Conversation, Piece, ReadError, Role, shortened};
+use signalbox_wire::json::{Document, Kind, Node, Patch, escape, quote};
 
 /// What is done to a request on its way to a model.
 #[derive(Clone, Copy)]
@@ -83,8 +83,7 @@ impl Recipe<'_> {
             add_system_text(&mut patch, conversation, text, self.counter.template().one_system_message);
         }
         if let Some(question) = question.filter(|_| cuts.passages > 0) {
-            let kept =
-                passages.iter().take(cuts.passages).map(|text| text.strip_suffix(passages::CLOSING).unwrap_or(text));
+            let kept = passages.iter().take(cuts.passages).map(|text| text.trim_suffix(passages::CLOSING));
             patch.insert(question.inside().start, escape(&kept.chain([passages::CLOSING]).collect::<String>()));
         }
         cut(&mut patch, conversation, &cuts);

@@ -9,7 +9,7 @@ use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
 
 use self::cache::Cache;
 use self::text::TextCounter;
-use crate::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
+use signalbox_wire::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
 
 /// The estimate for one image, audio clip or file, unless an upstream sets its own.
 pub const DEFAULT_MEDIA_TOKENS: usize = 1_000;
@@ -204,11 +204,6 @@ impl<'c, 'a> Meter<'c, 'a> {
         ];
         Some(Count::new(sum(content.chain(schemas).chain(fixed)), false).tokens)
     }
-}
-
-/// Stands in for the usage that a reply did not report, from the size of what was sent or written.
-pub fn rough_count(bytes: usize) -> u64 {
-    bytes.div_ceil(4) as u64
 }
 
 /// Adds without overflowing.

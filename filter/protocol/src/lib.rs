@@ -16,6 +16,7 @@
 pub mod bundle;
 pub mod callout;
 pub mod headers;
+pub mod history;
 pub mod plugin;
 pub mod policy;
 pub mod refusal;
@@ -28,3 +29,6 @@ pub const VERSION: u32 = 1;
 
 /// The environment variable that holds the token with which the filter calls the sidecar.
 pub const TOKEN_VARIABLE: &str = "SIGNALBOX_TOKEN";
+
+/// The environment variable that holds the token of the sidecar's admin API.
+pub const ADMIN_TOKEN_VARIABLE: &str = "SIGNALBOX_ADMIN_TOKEN";

@@ -30,6 +30,6 @@ impl Allowance {
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        HELD_BYTES.set(HELD_BYTES.get().saturating_sub(self.0.get()));
+        HELD_BYTES.update(|held| held.saturating_sub(self.0.get()));
     }
 }

@@ -9,12 +9,12 @@ use proxy_wasm::types::BufferType;
 use signalbox_core::bundle::Bundle;
 use signalbox_core::exchange::{Exchange, Forward, HeaderEdit, Step};
 use signalbox_core::head::Head;
-use signalbox_core::reply::Reply;
 use signalbox_protocol::callout::{self, Callout};
 use signalbox_protocol::plugin::{FailurePolicy, Role};
 use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Report, Settlement};
+use signalbox_wire::reply::Reply;
 
 use crate::allowance::Allowance;
 use crate::holder::Address;

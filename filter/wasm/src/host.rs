@@ -9,8 +9,8 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType, MetricType};
 use signalbox_core::exchange::HeaderEdit;
 use signalbox_core::head::Head;
-use signalbox_core::reply::Reply;
 use signalbox_protocol::headers;
+use signalbox_wire::reply::Reply;
 
 /// The time since 1970.
 pub fn now() -> Duration {

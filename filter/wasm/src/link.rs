@@ -157,7 +157,7 @@ impl Link {
             Need::Manifest => MANIFEST_PATH.to_owned(),
             Need::Chunk(digest) => [CHUNK_PATH, digest].concat(),
         };
-        let running = format!("\"{}\"", self.loader.current().map_or("", |bundle| &bundle.id));
+        let running = format!("\"{}\"", self.loader.current().map_or_default(|bundle| bundle.id.as_str()));
         let extra = [("if-none-match", &*running), (headers::PROXY, &self.proxy), (headers::WORKER, &self.worker)];
         self.fetch = self.start(&path, &extra, None, now);
         let wait = if self.loader.current().is_some() { POLL_MS } else { 0 };

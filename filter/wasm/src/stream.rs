@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType};
-use signalbox_core::observe::Observer;
 use signalbox_protocol::callout::Skipped;
 use signalbox_protocol::headers;
 use signalbox_protocol::plugin::Role;
 use signalbox_protocol::policy::Mode;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::observe::Observer;
 
 use crate::chat::{Chat, Next, Phase};
 use crate::holder::Address;

@@ -11,8 +11,9 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use signalbox_inference::{Embedder, EmbedderConfig};
 use signalbox_protocol::callout::Caller;
-use signalbox_search::{Embedder, EmbedderConfig, SmallIndex};
+use signalbox_search::SmallIndex;
 use signalbox_state::{Error, MAX_FIELDS, State};
 use tokio::sync::Semaphore;
 
@@ -157,7 +158,7 @@ impl Memory {
     /// Runs `job` off the runtime's threads, unless too many are running.
     async fn with_embedder<T: Send + 'static>(
         &self,
-        job: impl FnOnce(Arc<Embedder>) -> signalbox_search::Result<T> + Send + 'static,
+        job: impl FnOnce(Arc<Embedder>) -> Result<T, Box<dyn std::error::Error + Send + Sync>> + Send + 'static,
     ) -> Option<T> {
         let (embedder, turn) = (self.embedder.clone()?, SEARCHES.try_acquire().ok()?);
         let (done, _turn) = tokio::task::spawn_blocking(move || (job(embedder), turn)).await.ok()?;
@@ -215,8 +216,10 @@ impl Thread<'_> {
             let vector =
                 |item: &Item| item.vector(embedder.fingerprint()).unwrap_or_else(|| vec![0.0; embedder.dimensions()]);
             let rows = turns.iter().enumerate().map(|(position, (_, item))| (position, item.text(), vector(item)));
-            let index = SmallIndex::from_vectors(Arc::clone(&embedder), rows)?;
-            let hits = index.search(&query, recalled_turns.saturating_mul(4).min(turns.len()), |_| true)?.into_iter();
+            let index = SmallIndex::new(embedder.dimensions(), rows)?;
+            let query_vector = embedder.embed_query(&query)?;
+            let depth = recalled_turns.saturating_mul(4).min(turns.len());
+            let hits = index.search(embedder.probe(&query, &query_vector, depth)?, |_| true)?.into_iter();
             let relevant = hits.filter(|(_, it)| it.cosine >= MIN_COSINE || it.coverage >= MIN_COVERAGE);
             let worth = |position: usize, score: f32| {
                 f64::from(score) * (1.0 + turns[position].1.weight(now, daily_decay).ln_1p())
@@ -234,7 +237,7 @@ impl Thread<'_> {
     pub async fn remember(&self, question: &str, answer: &str, captures: &BTreeMap<String, String>) {
         let (user, assistant) = (start(question, MAX_TEXT_BYTES).to_owned(), start(answer, MAX_TEXT_BYTES).to_owned());
         let (now, text) = (now_ms(), format!("{user}\n{assistant}"));
-        let vector = self.memory.with_embedder(move |embedder| embedder.embed_documents(&[&text])).await;
+        let vector = self.memory.with_embedder(move |embedder| Ok(embedder.embed_documents(&[&text])?)).await;
         let fingerprint = self.memory.embedder.as_ref().map(|embedder| embedder.fingerprint());
         let id = crate::digest(&(&user, &assistant));
         let turn =

@@ -1,6 +1,5 @@
 //! The config file. These types are its only definition, and its JSON Schema is generated from them.
 
-mod forms;
 mod identity;
 mod route;
 mod upstream;
@@ -11,18 +10,17 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use signalbox_agent::{AgentsConfig, MemoryConfig, TicketsConfig};
+use signalbox_files::NameOr;
 use signalbox_knowledge::KnowledgeConfig;
 use signalbox_protocol::plugin::FailurePolicy;
 use signalbox_protocol::policy::{Limits, Mode, Scope, Tenant};
-use signalbox_search::NameOr;
 use signalbox_state::StateConfig;
 use signalbox_tools::ToolsConfig;
 
-pub use self::forms::OneOrMany;
 pub use self::identity::{IdentityConfig, JwtConfig, NameSource};
 pub use self::route::{RouteConfig, WithoutKnowledge};
 pub use self::upstream::{Mask, UpstreamConfig};
-use crate::understand::{IntentsConfig, RewriteConfig};
+use signalbox_classifier::{IntentsConfig, RewriteConfig};
 
 /// `signalbox.yaml`. Paths are relative to the file.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

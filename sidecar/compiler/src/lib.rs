@@ -9,7 +9,6 @@ mod lower;
 mod package;
 mod project;
 mod tokenizer;
-pub mod understand;
 
 pub use lower::{BUILTIN_ORIGIN, BUILTIN_PATH, JWT_PAYLOAD_KEY};
 pub use package::Package;

@@ -143,7 +143,7 @@ fn header_name(pointer: &str, name: &str) -> Result<String, Fault> {
 }
 
 fn deny(config: &Config) -> Result<Vec<Deny>, Fault> {
-    let lower = |(position, written): (usize, &signalbox_search::NameOr<crate::config::DenyConfig>)| {
+    let lower = |(position, written): (usize, &signalbox_files::NameOr<crate::config::DenyConfig>)| {
         let (written, pointer) = (&written.0, format!("guards/deny/{position}"));
         if regex::Regex::new(&written.pattern).or_else(|error| fault(&pointer, error))?.is_match("") {
             return fault(pointer, "this pattern matches empty text, and so would deny every request");

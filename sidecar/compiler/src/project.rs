@@ -14,7 +14,7 @@ use signalbox_tools::Registry;
 use crate::config::Config;
 use crate::lower::{self, Fault, resolve};
 use crate::package::Package;
-use crate::understand::{self, Refiner};
+use signalbox_classifier::Refiner;
 
 /// A config that has only been parsed, for commands that need neither its routes nor its tools.
 pub struct Parsed {
@@ -38,7 +38,7 @@ impl Parsed {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent().filter(|dir| !dir.is_empty()).unwrap_or(Path::new("."))
 }
 
 fn site(dir: &Path, config: &Config) -> Site {
@@ -120,19 +120,20 @@ impl Project {
         for name in &self.tokenizers {
             let (upstream, _) =
                 self.config.upstreams.iter().find(|(_, it)| it.tokenizer.as_ref() == Some(name)).unzip();
-            let pointer = format!("upstreams/{}/tokenizer", upstream.map_or("", String::as_str));
+            let pointer = format!("upstreams/{}/tokenizer", upstream.map_or_default(String::as_str));
             let part = crate::vocabulary(name, &self.dir, &mut warnings)
                 .map_err(|error| self.file.error_at(&pointer, error))?;
             tokenizers.push((PartKind::Tokenizer, part));
             inputs.push(self.dir.join(name));
         }
 
-        let understood = understand::compile(&self.config.intents, &self.config.rewrite, &self.dir, &cache_dir())
-            .map_err(|error| match error {
-                understand::Error::Config { pointer, cause } => self.file.error_at(&pointer, cause),
-                understand::Error::File(error) => error,
-                other => self.file.error_at("intents", other),
-            })?;
+        let understood =
+            signalbox_classifier::compile(&self.config.intents, &self.config.rewrite, &self.dir, &cache_dir())
+                .map_err(|error| match error {
+                    signalbox_classifier::Error::Config { pointer, cause } => self.file.error_at(&pointer, cause),
+                    signalbox_classifier::Error::File(error) => error,
+                    other => self.file.error_at("intents", other),
+                })?;
         self.check_names(&understood).map_err(|fault| fault.in_file(&self.file))?;
         if let Some(shadowed) =
             self.catch_all().map(|position| position + 1).filter(|next| *next < self.policy.routes.len())
@@ -158,7 +159,7 @@ impl Project {
     }
 
     /// Checks the names that are known only once the examples have been read.
-    fn check_names(&self, understood: &understand::Compiled) -> Result<(), Fault> {
+    fn check_names(&self, understood: &signalbox_classifier::Compiled) -> Result<(), Fault> {
         for (position, route) in self.config.routes.iter().enumerate() {
             for intent in &route.intent.0 {
                 resolve(

@@ -7,7 +7,8 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use signalbox_files::{ModelSource, read_text, unknown_name};
+use signalbox_files::{read_text, unknown_name};
+use signalbox_inference::ModelSource;
 use signalbox_protocol::tokens::{Template, Vocabulary};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;

@@ -14,7 +14,7 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
 
 /// Replaces `path` with `content`, so that a reader or a crash sees the old file or the new one and nothing between.
 pub fn write_atomically(path: &Path, mut content: impl Read) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     io::copy(&mut content, &mut draft)?;

@@ -1,7 +1,7 @@
 //! Files as people save them.
 
 use serde::Deserialize;
-use signalbox_files::{FileError, ModelSource, Row, YamlFile, read_rows};
+use signalbox_files::{FileError, Row, YamlFile, read_rows};
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,13 +72,4 @@ fn a_pointer_finds_its_line_or_the_enclosing_one() {
     let file = YamlFile::new("x.yaml", "a: 1\nroutes:\n  - {b: null}\n  - c: 2.5\n    d: [x]\n");
     assert_eq!(file.error_at("routes/1/d", "").line, Some(5));
     assert_eq!(file.error_at("routes/0/missing", "").line, Some(3));
-}
-
-#[test]
-fn a_model_name_cannot_climb_out_of_the_cache() {
-    let empty = tempfile::tempdir().unwrap();
-    assert!(matches!(ModelSource::locate("owner/name@v1", empty.path()), Ok(ModelSource::Hub { .. })));
-    for name in ["../absent", "owner/name@..", "owner/a/b", "name"] {
-        assert!(ModelSource::locate(name, empty.path()).is_err(), "{name}");
-    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use signalbox_search::MULTILINGUAL_MODEL;
+use signalbox_inference::MULTILINGUAL_MODEL;
 
 use crate::engine::Engine;
 use crate::library::PATIENCE;

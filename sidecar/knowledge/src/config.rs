@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use signalbox_files::NameOr;
 use signalbox_files::Secret;
-use signalbox_search::{EmbedderConfig, NameOr, RerankerConfig, Weight};
+use signalbox_inference::{EmbedderConfig, RerankerConfig};
+use signalbox_search::Weight;
 
 use crate::Values;
 

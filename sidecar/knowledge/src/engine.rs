@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use signalbox_search::{Embedder, Reranker, TermList, Weight};
+use signalbox_inference::{Embedder, Reranker};
+use signalbox_search::{TermList, Weight};
 
 use crate::document::{digest, hex};
 use crate::feedback::Unanswered;

@@ -8,7 +8,10 @@ pub enum Error {
     /// A source, or a file of Signalbox's own, cannot be read or written.
     #[error(transparent)]
     File(#[from] FileError),
-    /// A model or an index failed.
+    /// A model failed.
+    #[error(transparent)]
+    Model(#[from] signalbox_inference::Error),
+    /// An index failed.
     #[error(transparent)]
     Search(#[from] signalbox_search::Error),
     /// The config or the request cannot be right.
@@ -42,7 +45,7 @@ impl Error {
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Search(error) => error.is_retryable(),
+            Self::Model(error) => error.is_retryable(),
             other => matches!(other, Self::Unavailable(_)),
         }
     }

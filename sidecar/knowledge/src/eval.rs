@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use signalbox_files::{FileError, Row, read_rows};
+use signalbox_runtime::Progress;
 use signalbox_search::{Adaptive, Method, Weight};
 
 use crate::{Error, Query, Result, RetrievalOptions, Snapshot, Values};
@@ -164,7 +165,9 @@ impl Snapshot {
         let options = RetrievalOptions { k: DEPTH, ..options.clone() };
         let (mut served, mut by_weight) = (Vec::new(), vec![Vec::new(); weights.len()]);
         let (mut seconds, mut answered) = (0.0, 0);
+        let progress = Progress::items("evaluating queries", judgments.0.len());
         for judged in &judgments.0 {
+            progress.advance(1);
             let (query, start) =
                 (Query { tenant: judged.tenant.as_deref(), ..Query::new(&judged.text, &options) }, Instant::now());
             let vector = self.engine.embedder.embed_query(query.text)?;

@@ -51,7 +51,7 @@ impl VersionEntry {
     /// An error if it failed a check.
     pub(crate) fn accepted(&self) -> Result<()> {
         let rejected = || Error::Rejected { version: self.id().to_owned(), failures: self.failures.clone() };
-        self.failures.is_empty().then_some(()).ok_or_else(rejected)
+        self.failures.is_empty().ok_or_else(rejected)
     }
 
     /// Two builds of one version may differ in their bytes, so each has a folder of its own.

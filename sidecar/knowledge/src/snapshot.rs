@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use signalbox_search::{Candidates, HybridIndex, Probe, Reranker, RowSet, Scored, Weight};
+use signalbox_inference::Reranker;
+use signalbox_search::{Candidates, HybridIndex, Probe, RowSet, Scored, Weight};
 
 use crate::document::{Digest, digest, hex};
 use crate::engine::Engine;
@@ -165,7 +166,7 @@ impl Snapshot {
         k: usize,
         allowed: Option<&'a RowSet>,
     ) -> Result<Probe<'a>> {
-        let probe = Probe::new(&self.engine.embedder, query.text, vector, k)?;
+        let probe = self.engine.embedder.probe(query.text, vector, k)?;
         // Vectors of text that the embedder cannot read are noise, whatever the language of the query.
         let mostly_unreadable = self.notes().unreadable_chunks * 10 > self.summary().chunks * 9;
         let understood = if mostly_unreadable { 0.0 } else { probe.understood };

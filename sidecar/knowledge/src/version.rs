@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use signalbox_search::{HybridIndex, Vectors, in_parallel};
+use signalbox_inference::in_parallel;
+use signalbox_search::{HybridIndex, Vectors};
 
 pub(crate) use self::facets::{Facet, Facets};
 use self::records::Records;
@@ -115,7 +116,7 @@ impl Sealed {
 
     fn verify(&self, name: &str, expected: &str) -> Result<()> {
         let matches = self.read(name, checksum)? == expected;
-        matches.then_some(()).ok_or_else(|| self.damaged(name, "its checksum is wrong"))
+        matches.ok_or_else(|| self.damaged(name, "its checksum is wrong"))
     }
 
     fn decode<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

@@ -178,7 +178,7 @@ fn is_latin(c: char) -> bool {
 }
 
 /// The share of `text` that is in the Latin script. An ideograph says about as much as three letters.
-pub(crate) fn latin_share(text: &str) -> f32 {
+pub fn latin_share(text: &str) -> f32 {
     let (mut latin, mut other) = (0, 0);
     for letter in text.chars().filter(|c| c.is_alphabetic()) {
         match letter {

@@ -1,27 +1,6 @@
-use signalbox_files::FileError;
-
-/// Why embedding, indexing or searching failed.
+/// Why indexing or searching failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A model's file is missing or unreadable.
-    #[error(transparent)]
-    File(#[from] FileError),
-    /// A model cannot be loaded or run as configured.
-    #[error("model {name}: {cause}")]
-    Model {
-        /// The model, as the config names it.
-        name: String,
-        /// What is wrong.
-        cause: String,
-    },
-    /// A model is overloaded or out of reach for now.
-    #[error("model {name} is unavailable: {cause}")]
-    Unavailable {
-        /// The model, as the config names it.
-        name: String,
-        /// What happened.
-        cause: String,
-    },
     /// The keyword index failed.
     #[error("keyword index: {0}")]
     Keyword(#[from] tantivy::TantivyError),
@@ -31,17 +10,6 @@ pub enum Error {
     /// An index's file cannot be read or written.
     #[error(transparent)]
     Io(#[from] std::io::Error),
-}
-
-impl Error {
-    /// Whether the same call may succeed later.
-    pub fn is_retryable(&self) -> bool {
-        matches!(self, Self::Unavailable { .. })
-    }
-
-    pub(crate) fn model(name: &str, cause: impl std::fmt::Display) -> Self {
-        Self::Model { name: name.to_owned(), cause: format!("{cause:#}") }
-    }
 }
 
 /// The result of this crate's operations.

@@ -9,9 +9,7 @@ use tantivy::directory::{MmapDirectory, RamDirectory};
 
 use crate::fusion::scaled;
 use crate::keyword::{KeywordIndex, KeywordQuery, KeywordWriter};
-use crate::{
-    Candidates, DenseIndex, Embedder, Error, Result, RowSet, Scored, Signals, TermList, Vectors, Weight, terms,
-};
+use crate::{Candidates, DenseIndex, Error, Result, RowSet, Scored, Signals, TermList, Vectors, Weight, terms};
 
 const VECTORS_FILE: &str = "vectors.i16";
 const FAISS_FILE: &str = "vectors.faiss";
@@ -42,12 +40,10 @@ pub struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    /// A search of all rows with a vector from `embedder`.
-    pub fn new(embedder: &Embedder, text: &'a str, vector: &'a [f32], k: usize) -> Result<Self> {
+    /// A search of all rows, with a vector that can be trusted in full.
+    pub fn new(text: &'a str, vector: &'a [f32], k: usize) -> Self {
         let text = &text[..text.floor_char_boundary(LONGEST_QUERY)];
-        // A few Latin names in a Chinese sentence do not make its vector mean anything.
-        let understood = ((embedder.understands(text) - 0.7) / 0.25).clamp(0.0, 1.0);
-        Ok(Self { text, vector, k, allowed: None, intent_entropy: 0.0, understood, baseline: embedder.baseline()? })
+        Self { text, vector, k, allowed: None, intent_entropy: 0.0, understood: 1.0, baseline: 0.0 }
     }
 }
 
@@ -84,7 +80,7 @@ impl HybridWriter {
 
 fn check_length(vector: &[f32], dimensions: usize) -> Result<()> {
     let wrong = || Error::Vector(format!("a vector has {} values where {dimensions} are expected", vector.len()));
-    (vector.len() == dimensions).then_some(()).ok_or_else(wrong)
+    (vector.len() == dimensions).ok_or_else(wrong)
 }
 
 /// An immutable index of numbered rows.

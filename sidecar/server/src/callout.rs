@@ -7,9 +7,9 @@ mod tool;
 use std::sync::Arc;
 
 use signalbox_core::route::{Grants, Plan};
-use signalbox_core::understand::Turn;
 use signalbox_knowledge::Query;
 use signalbox_protocol::callout::{Caller, Callout, Decision, Grounding, Passage, Skipped, Verdict};
+use signalbox_protocol::history::Turn;
 use signalbox_protocol::policy::{Action, Carrier, Target};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::Settlement;
@@ -81,7 +81,7 @@ async fn refine(
     effects: Effects,
 ) -> Vec<Skipped> {
     let Callout { caller, turns, understanding, .. } = callout;
-    let text = turns.first().map_or("", |newest| &newest.text);
+    let text = turns.first().map_or_default(|newest| newest.text.as_str());
     let history: Vec<_> = turns
         .iter()
         .skip(1)

@@ -4,23 +4,26 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use signalbox_core::conversation::Conversation;
 use signalbox_core::exchange::{Exchange, Proxy, Step};
 use signalbox_core::head::Head;
-use signalbox_core::json::Document;
 use signalbox_protocol::callout::{Caller, Passage, Skipped, Verdict};
 use signalbox_protocol::plugin::Role;
 use signalbox_protocol::policy::{Api, Window};
 use signalbox_protocol::report::Trimmed;
 use signalbox_protocol::understand::{Complexity, Language, Priority, Score, Tier};
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
 
 use crate::callout::{self, Effects};
 use crate::sidecar::{Generation, Sidecar};
 
 /// A request to explain.
 pub struct Probe {
+    /// The API that the body is written for.
     pub api: Api,
+    /// The body, as a client would send it.
     pub body: Vec<u8>,
+    /// Who sends it.
     pub caller: Caller,
     /// `host` and `:path` stand for the request's own.
     pub headers: Vec<(String, String)>,
@@ -63,26 +66,37 @@ impl Probe {
     }
 }
 
+/// Every decision that was made about one request.
 #[derive(Default, Serialize)]
 pub struct Explanation {
     /// The newest user message, as rewritten.
     pub query: Option<String>,
+    /// That message's intent.
     pub intent: Option<String>,
+    /// How it was classified.
     #[serde(flatten)]
     pub signals: Option<Signals>,
+    /// The name of the route that matched.
     pub route: Option<String>,
+    /// The name of the upstream that was chosen.
     pub upstream: Option<String>,
+    /// The version of the knowledge base that was searched.
     pub kb_version: Option<String>,
     /// Those that were injected.
     pub passages: Vec<Passage>,
+    /// The size of what the upstream gets.
     pub tokens: Option<Tokens>,
+    /// What was cut to fit its window.
     pub trimmed: Option<Trimmed>,
+    /// The steps that the request went without.
     pub degraded: Vec<Skipped>,
     /// What the upstream gets.
     pub body: Option<Value>,
     /// Present when Signalbox answers the client itself.
     pub status: Option<u16>,
+    /// The text of that answer.
     pub reply: Option<String>,
+    /// The message of that answer, if it is an error.
     pub error: Option<String>,
 }
 
@@ -106,6 +120,7 @@ pub struct Tokens {
     pub window: Option<usize>,
 }
 
+/// Decides `probe` as the filter and the sidecar would, and calls no upstream for its answer.
 pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Explanation {
     let generation = sidecar.current();
     let proxy = stand_in_proxy(&generation);
@@ -171,7 +186,7 @@ fn stand_in_proxy(generation: &Generation) -> Proxy {
     let project = &generation.project;
     let variables = project.policy.upstreams.iter().filter_map(|upstream| upstream.key_variable.clone());
     Proxy {
-        settings: crate::render::envoy::plugin_config(project, Role::Single),
+        settings: signalbox_deploy::render::envoy::plugin_config(project, Role::Single),
         environment: variables.map(|name| (name, "-".to_owned())).collect(),
     }
 }

@@ -25,13 +25,13 @@ use axum::routing::get;
 pub use self::auth::Principal;
 pub use self::error::{ApiError, Json};
 pub use self::operate::Operations;
-pub use self::roles::{ADMIN_VARIABLE, Tokens};
+pub use self::roles::Tokens;
 use crate::sidecar::Sidecar;
 
 /// What every handler can extract.
 pub type Shared = State<Arc<Sidecar>>;
 
-pub fn router(sidecar: Arc<Sidecar>, tokens: Tokens, operations: Arc<Operations>) -> Router {
+pub fn router(sidecar: Arc<Sidecar>, tokens: Tokens, operations: Arc<Operations>, module: &'static [u8]) -> Router {
     let private =
         Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
     let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes()).merge(agents::routes());
@@ -44,7 +44,7 @@ pub fn router(sidecar: Arc<Sidecar>, tokens: Tokens, operations: Arc<Operations>
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(operate::readiness))
         .route("/metrics", get(metrics))
-        .route("/filter.wasm", get(async || ([(CONTENT_TYPE, "application/wasm")], crate::FILTER_MODULE)))
+        .route("/filter.wasm", get(async move || ([(CONTENT_TYPE, "application/wasm")], module)))
         .merge(tool_loop::routes())
         .merge(console::files())
         .merge(private.route_layer(authorize))

@@ -132,7 +132,7 @@ pub fn tool_calls() -> BTreeMap<String, BTreeMap<String, u64>> {
     let family = families.iter().find(|family| family.name() == "signalbox_tool_calls_total");
     for series in family.into_iter().flat_map(|family| family.get_metric()) {
         let label =
-            |name| series.get_label().iter().find(|it| it.name() == name).map_or("", |it| it.value()).to_owned();
+            |name| series.get_label().iter().find(|it| it.name() == name).map_or_default(|it| it.value()).to_owned();
         calls.entry(label("tool")).or_default().insert(label("status"), series.get_counter().get_value() as u64);
     }
     calls

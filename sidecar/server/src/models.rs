@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder};
 use serde_json::{Value, json};
-use signalbox_compiler::understand::{Ask, AskError, Prompt};
+use signalbox_classifier::{Ask, AskError, Prompt};
 use signalbox_compiler::{BUILTIN_ORIGIN, Project};
 use signalbox_core::mask::Masker;
 use signalbox_core::pass;
@@ -100,8 +100,11 @@ impl Models {
 
 /// Asks short questions on one tenant's behalf.
 pub struct Asker<'s> {
+    /// Whose clients make the calls.
     pub sidecar: &'s Sidecar,
+    /// The policy that names the upstreams.
     pub policy: &'s Policy,
+    /// The tenant whose grants apply.
     pub tenant: Option<&'s str>,
     /// When false, every question fails without being sent.
     pub may_call: bool,

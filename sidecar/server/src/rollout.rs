@@ -78,7 +78,7 @@ impl Rollout {
         Ok(())
     }
 
-    pub async fn follow(&self, sidecar: &Sidecar) -> std::convert::Infallible {
+    pub async fn follow(&self, sidecar: &Sidecar) -> ! {
         loop {
             tokio::time::sleep(REFRESH_INTERVAL).await;
             self.refresh(sidecar).await;

@@ -14,22 +14,25 @@ use crate::sidecar::Sidecar;
 
 const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 
+/// A sidecar with its HTTP API.
 pub struct Server {
+    /// What is served.
     pub sidecar: Arc<Sidecar>,
+    /// The decision log, the rollout and the state of draining.
     pub operations: Arc<Operations>,
     router: Router,
     began: SystemTime,
 }
 
 impl Server {
-    /// Builds all that `project` needs, which can take minutes.
-    pub async fn start(project: Project, token: String) -> Result<Self> {
+    /// Builds all that `project` needs, which can take minutes. `module` is the filter, which proxies download.
+    pub async fn start(project: Project, token: String, module: &'static [u8]) -> Result<Self> {
         let (began, tokens) = (SystemTime::now(), Tokens::from_environment(&token)?);
         let sidecar = Sidecar::open(project, token).await?;
         sidecar.executor.warm_up().await?;
         let operations = Operations::start(&sidecar).await?;
         Ok(Self {
-            router: http::router(Arc::clone(&sidecar), tokens, Arc::clone(&operations)),
+            router: http::router(Arc::clone(&sidecar), tokens, Arc::clone(&operations), module),
             sidecar,
             operations,
             began,

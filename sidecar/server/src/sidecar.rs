@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use signalbox_agent::{Fleet, Loops, Memory};
 use signalbox_compiler::{Compiled, Project};
 use signalbox_core::bundle::{Bundle, Loader};
+use signalbox_inference::Embedder;
 use signalbox_knowledge::KnowledgeBase;
 use signalbox_protocol::refusal::{Cause, Refusal};
-use signalbox_search::Embedder;
 use signalbox_state::State;
 use signalbox_tools::Executor;
 use tokio::sync::{Semaphore, watch};
@@ -25,9 +25,13 @@ const QUEUED_JOBS_A_CORE: usize = 256;
 
 /// One version of the config, with all that was built from it.
 pub struct Generation {
+    /// The checked config.
     pub project: Project,
+    /// Its packed bundle, and the intent tiers that follow the filter.
     pub compiled: Compiled,
+    /// The bundle, loaded as the filter loads it.
     pub bundle: Arc<Bundle>,
+    /// Its knowledge bases, by name.
     pub knowledge: BTreeMap<String, Arc<KnowledgeBase>>,
     memory_embedder: Option<Arc<Embedder>>,
 }
@@ -64,6 +68,7 @@ impl Generation {
         Ok(Self { bundle: compiled.package.load(loader)?, project, compiled, knowledge, memory_embedder })
     }
 
+    /// This config's conversation memory, kept in `state`.
     pub fn memory(&self, state: &State) -> Memory {
         Memory {
             state: state.clone(),
@@ -78,14 +83,21 @@ impl Generation {
     }
 }
 
+/// The current generation, the earlier ones that proxies may still run, and what they all share.
 pub struct Sidecar {
     /// The bearer token of the HTTP API, which also keys placeholders.
     pub token: String,
+    /// What replicas share.
     pub state: State,
+    /// Calls tools.
     pub executor: Executor,
+    /// The team's own agents.
     pub fleet: Arc<Fleet>,
+    /// Serves the routes on which the sidecar calls the model.
     pub loops: Arc<Loops>,
+    /// The HTTP clients for upstreams.
     pub models: Models,
+    /// The Envoy workers that poll this sidecar.
     pub proxies: Proxies,
     current: watch::Sender<Arc<Generation>>,
     /// Newest first, one for each bundle other than the current one.
@@ -139,6 +151,7 @@ impl Sidecar {
         Ok(generation)
     }
 
+    /// The generation of the newest good config.
     pub fn current(&self) -> Arc<Generation> {
         self.current.borrow().clone()
     }

@@ -10,6 +10,7 @@ use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
+use signalbox_runtime::LogWriter;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::filter_fn;
@@ -27,7 +28,7 @@ impl Telemetry {
     pub fn start() -> Result<Self> {
         let provider = ENDPOINT_VARIABLES.into_iter().any(is_set).then(provider).transpose()?;
         let logs = fmt::layer()
-            .with_writer(std::io::stderr)
+            .with_writer(LogWriter::default)
             .with_ansi(std::io::stderr().is_terminal())
             .with_target(false)
             .with_filter(EnvFilter::try_from_env("SIGNALBOX_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG)));

@@ -1,5 +1,6 @@
 //! One contract, run on paused time in process and against a real `redis-server`.
 
+use std::assert_matches;
 use std::{
     os::unix::net::UnixStream,
     process::{Child, Command, Stdio},
@@ -130,7 +131,7 @@ async fn values_expire_and_are_bounded(a: State, b: State) {
     assert!(entry.ttl < MINUTE && entry.ttl > MINUTE / 2);
     b.delete("c:long").await.unwrap();
     assert_eq!(a.get("c:long").await.unwrap(), None);
-    assert!(matches!(a.set("c:big", &vec![0; MAX_VALUE_BYTES + 1], MINUTE).await, Err(Error::TooLarge(_))));
+    assert_matches!(a.set("c:big", &vec![0; MAX_VALUE_BYTES + 1], MINUTE).await, Err(Error::TooLarge(_)));
 }
 
 async fn only_one_writer_wins(a: State, b: State) {
@@ -175,7 +176,7 @@ async fn a_full_family_drops_cached_values_and_never_a_claim() {
     for i in 0..10 {
         state.set(&format!("cache:{i}"), &value, MINUTE * (i + 1)).await.unwrap();
     }
-    assert!(matches!(state.set_if_absent("claim:3", &value, MINUTE).await, Err(Error::Full)));
+    assert_matches!(state.set_if_absent("claim:3", &value, MINUTE).await, Err(Error::Full));
     assert!(state.get("claim:0").await.unwrap().is_some());
     assert!(state.get("cache:0").await.unwrap().is_none());
     assert!(state.get("cache:9").await.unwrap().is_some());
@@ -190,8 +191,8 @@ async fn a_full_map_keeps_its_fields_and_reuses_the_room_of_those_that_go() {
     for (field, ttl) in [("a", MOMENT), ("b", MINUTE), ("c", MINUTE), ("c", MINUTE)] {
         assert!(set(field, 300_000, ttl).await.unwrap());
     }
-    assert!(matches!(set("d", 300_000, MINUTE).await, Err(Error::Full)));
-    assert!(matches!(set("c", 600_000, MINUTE).await, Err(Error::Full)));
+    assert_matches!(set("d", 300_000, MINUTE).await, Err(Error::Full));
+    assert_matches!(set("c", 600_000, MINUTE).await, Err(Error::Full));
     let fields = state.fields("m:k").await.unwrap();
     assert_eq!(fields.iter().map(|(_, value)| value.len()).collect::<Vec<_>>(), [300_000; 3]);
     sleep(MOMENT).await;
@@ -207,7 +208,7 @@ async fn while_redis_is_down_claims_fail_and_limits_hold_until_it_returns() {
     state.set("c:k", b"1", MINUTE).await.unwrap();
     redis.stop();
 
-    assert!(matches!(state.set_if_absent("k:1", b"", MINUTE).await, Err(Error::Unavailable(_))));
+    assert_matches!(state.set_if_absent("k:1", b"", MINUTE).await, Err(Error::Unavailable(_)));
     assert_eq!(state.admit("q:k", 1, MINUTE, 1).await, Admission::Admitted);
     assert_ne!(state.admit("q:k", 1, MINUTE, 1).await, Admission::Admitted);
     assert_ne!(strict.admit("q:k", 1, MINUTE, 1).await, Admission::Admitted);

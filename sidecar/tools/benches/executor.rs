@@ -3,7 +3,6 @@
 //! `cargo bench -p signalbox-tools` prints one JSON object.
 
 use std::{
-    convert::Infallible,
     error::Error,
     time::{Duration, Instant},
 };
@@ -30,7 +29,7 @@ async fn mock(Path(id): Path<String>) -> axum::response::Response {
         "429" => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response(),
         "500" => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         "garbage" => vec![0xff_u8; 64].into_response(),
-        "endless" => Body::from_stream(stream::repeat(Ok::<_, Infallible>(&[b' '; 4096][..]))).into_response(),
+        "endless" => Body::from_stream(stream::repeat(Ok::<_, !>(&[b' '; 4096][..]))).into_response(),
         id => Json(order(id)).into_response(),
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroU64, path::PathBuf, time::Duration}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use signalbox_files::Secret;
-use signalbox_search::EmbedderConfig;
+use signalbox_inference::EmbedderConfig;
 use signalbox_state::Limit;
 
 /// Tools that the sidecar can run.

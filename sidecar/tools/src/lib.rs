@@ -45,6 +45,9 @@ pub enum Error {
     Secret(#[from] signalbox_files::MissingSecret),
     /// The embedder failed.
     #[error(transparent)]
+    Model(#[from] signalbox_inference::Error),
+    /// The index of the tools failed.
+    #[error(transparent)]
     Search(#[from] signalbox_search::Error),
     /// The HTTP client cannot be built, as when the system has no root certificates.
     #[error("cannot make an HTTP client: {0}")]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use signalbox_files::{FileError, YamlFile, read_text, unknown_name};
-use signalbox_search::Embedder;
+use signalbox_inference::Embedder;
 
 use crate::{
     Error, Tool, ToolsConfig,

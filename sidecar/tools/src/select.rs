@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use signalbox_search::Embedder;
+use signalbox_inference::Embedder;
 use tokio::{sync::Semaphore, time::timeout};
 
 pub use self::ranker::Card;

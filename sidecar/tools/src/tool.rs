@@ -206,7 +206,7 @@ impl Tool {
 
     /// The folder from which the descriptor's relative paths start.
     pub(crate) fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."))
     }
 
     /// What selection knows of the tool. When not to use it is left out, since that describes other tools.

@@ -192,7 +192,7 @@ impl From<Problem> for Failure {
 }
 
 fn invalid(problems: Vec<Problem>) -> Failure {
-    let message = problems.first().map_or_else(String::new, |Problem { argument, sent, expected, .. }| {
+    let message = problems.first().map_or_default(|Problem { argument, sent, expected, .. }| {
         let sent = sent.as_ref().map_or("missing".into(), Value::to_string);
         format!("`{argument}` is {sent}; expected {expected}.")
     });

@@ -10,9 +10,9 @@ use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::{Lease, Release, Service};
 
 use super::{Exchange, Forward, HeaderEdit, Proxy};
-use crate::conversation::Conversation;
 use crate::route::Plan;
-use crate::tokens::rough_count;
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::observe::rough_count;
 
 impl Exchange {
     /// The slot that the request holds or waits for at an agent.

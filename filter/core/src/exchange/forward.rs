@@ -9,12 +9,12 @@ use signalbox_protocol::policy::{Api, Target, Upstream};
 use signalbox_protocol::refusal::{Cause, Refusal};
 
 use super::{Exchange, Proxy};
-use crate::conversation::Conversation;
-use crate::json::Document;
 use crate::mask::Masker;
 use crate::prepare::Recipe;
 use crate::route::Plan;
-use crate::tokens::rough_count;
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
+use signalbox_wire::observe::rough_count;
 
 const CREDENTIAL_PARAMETERS: [&str; 4] = ["key", "api_key", "api-key", "access_token"];
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::conversation::{Conversation, Message, Piece, Role};
+use signalbox_wire::conversation::{Conversation, Message, Piece, Role};
 
 const OLD_TURN: u8 = 0;
 const STEP_OF_NEWEST_TURN: u8 = 1;

@@ -95,7 +95,7 @@ pub fn assert_valid(api: Api, messages: &[Value]) {
     assert_eq!(spoken[0]["asks"], true, "the conversation must start with the user");
     if api == Api::Messages {
         assert_eq!(spoken.len(), messages.len(), "Messages has no system role");
-        assert!(spoken.windows(2).all(|pair| pair[0]["role"] != pair[1]["role"]), "roles must alternate");
+        assert!(spoken.array_windows().all(|[first, second]| first["role"] != second["role"]), "roles must alternate");
     }
     let mut open = BTreeSet::new();
     for (position, message) in spoken.iter().enumerate() {

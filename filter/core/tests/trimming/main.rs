@@ -5,13 +5,13 @@ mod chats;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use signalbox_core::conversation::Conversation;
-use signalbox_core::json::Document;
 use signalbox_core::prepare::{Prepared, Recipe};
 use signalbox_core::tokens::Counter;
 use signalbox_protocol::callout::{Grounding, Passage};
 use signalbox_protocol::policy::{Api, Overflow, Window};
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
 
 use self::chats::{SYSTEM, assert_valid, is_system, list_key, request, text};
 

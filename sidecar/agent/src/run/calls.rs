@@ -1,7 +1,8 @@
 //! Sorts a turn's calls into ours, the client's and mistakes, and runs ours.
 
+use std::mem::DropGuard;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
@@ -37,14 +38,6 @@ impl Work {
 /// How many calls of one loop may run at once, while `in_flight` run on the replica.
 fn parallelism(most: usize, in_flight: usize) -> usize {
     (most * BUSY_CALLS.saturating_sub(in_flight)).div_ceil(BUSY_CALLS).max(1)
-}
-
-struct InFlight<'c>(&'c AtomicUsize);
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
 }
 
 impl Run {
@@ -129,7 +122,9 @@ impl Run {
     async fn fill(&self, position: usize, Slot { id, standing }: Slot, cap: usize) -> (usize, Slot, bool) {
         let Standing::Ready(work) = standing else { return (position, Slot { id, standing }, false) };
         self.loops.calls_in_flight.fetch_add(1, Ordering::Relaxed);
-        let _counted = InFlight(&self.loops.calls_in_flight);
+        let _counted = DropGuard::new(&self.loops.calls_in_flight, |calls| {
+            calls.fetch_sub(1, Ordering::Relaxed);
+        });
         let setting = Setting {
             executor: &self.loops.executor,
             caller: &self.job.caller,

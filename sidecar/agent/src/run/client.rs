@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use serde_json::{Value, json};
-use signalbox_core::reply::{Answer, Reply};
 use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::reply::{Answer, Reply};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use signalbox_core::reply::Reply;
 use signalbox_protocol::callout::Skipped;
 use signalbox_protocol::headers;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::reply::Reply;
 
 use super::{Run, Stop};
 use crate::wire::Turn;

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use serde_json::Value;
 use signalbox_core::prepare::{Prepared, Recipe};
-use signalbox_core::reply::Reply;
 use signalbox_protocol::headers;
 use signalbox_protocol::policy::{Upstream, Window};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::report::Service;
+use signalbox_wire::reply::Reply;
 
 use super::transcript::inspect;
 use super::{Job, Run, Stop};
@@ -104,7 +104,7 @@ impl Run {
         match heard {
             Ok((turn, held, began)) => {
                 *service = Service::Answered(began);
-                let estimate = || signalbox_core::tokens::rough_count(sent_bytes + turn.text.len());
+                let estimate = || signalbox_wire::observe::rough_count(sent_bytes + turn.text.len());
                 self.tokens =
                     self.tokens.saturating_add(wire::tokens_in(&turn.whole["usage"]).unwrap_or_else(estimate));
                 wire::add_usage(&mut self.usage, &turn.whole["usage"]);
@@ -229,7 +229,7 @@ async fn pass_on(response: reqwest::Response) -> Stop {
     let header = |name| Some((name, response.headers().get(name)?.to_str().ok()?.to_owned()));
     let headers = ["content-type", "retry-after", "retry-after-ms", "x-should-retry"].into_iter().filter_map(header);
     let headers = headers.collect();
-    let body = String::from_utf8_lossy(&read_all(response).await.unwrap_or_default()).into_owned();
+    let body = String::from_utf8_lossy_owned(read_all(response).await.unwrap_or_default());
     let reply = Reply { status, headers, body };
     if status == 429 || status >= 500 { Stop::Outage(reply) } else { Stop::Refused(reply) }
 }

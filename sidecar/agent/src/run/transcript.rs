@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use signalbox_core::conversation::{Conversation, ReadError, Role};
-use signalbox_core::json::{Document, Kind, Node, Patch};
 use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::conversation::{Conversation, ReadError, Role};
+use signalbox_wire::json::{Document, Kind, Node, Patch};
 
 use super::pause::{CONFIRM_TOOL, ID_PREFIX};
 
@@ -199,7 +199,7 @@ impl Transcript {
 
 fn edit_messages(patch: &mut Patch, conversation: &Conversation<'_>, recalled: Option<String>, cut: Option<Cut>) {
     // A pair of turns, since some chat templates insist that roles alternate.
-    let notes = recalled.map_or_else(String::new, |text| {
+    let notes = recalled.map_or_default(|text| {
         format!("{},{},", json!({"role": "user", "content": text}), json!({"role": "assistant", "content": "Noted."}))
     });
     let Some(list) = conversation.list else { return };

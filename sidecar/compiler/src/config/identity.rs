@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::OneOrMany;
+use signalbox_files::OneOrMany;
 
 /// Where the tenant and the user come from. Signalbox authenticates nobody: it reads what Envoy has verified.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

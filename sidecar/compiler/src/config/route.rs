@@ -7,7 +7,7 @@ use signalbox_knowledge::RetrievalOptions;
 use signalbox_protocol::policy::{Bounds, Overflow};
 use signalbox_protocol::understand::{Complexity, Language, Priority};
 
-use super::OneOrMany;
+use signalbox_files::OneOrMany;
 
 /// Conditions, all of which must hold, and what to do. A condition that is a list holds when any of its items does.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

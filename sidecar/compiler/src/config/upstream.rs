@@ -5,7 +5,7 @@ use serde::Deserialize;
 use signalbox_files::Secret;
 use signalbox_protocol::policy::Personal;
 
-use super::OneOrMany;
+use signalbox_files::OneOrMany;
 
 /// A model server or provider.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -7,12 +7,13 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Value, json};
-use signalbox_core::conversation::Conversation;
-use signalbox_core::json::Document;
 use signalbox_core::tokens::Counter;
-use signalbox_files::{ModelSource, read_text};
+use signalbox_files::read_text;
+use signalbox_inference::ModelSource;
 use signalbox_protocol::policy::Api;
 use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
 
 use super::Result;
 

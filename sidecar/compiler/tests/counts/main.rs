@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use signalbox_compiler::vocabulary;
-use signalbox_core::conversation::Conversation;
-use signalbox_core::json::Document;
 use signalbox_core::tokens::{Count, Counter};
-use signalbox_files::ModelSource;
+use signalbox_inference::ModelSource;
 use signalbox_protocol::policy::Api;
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 use signalbox_files::write_atomically;
-use signalbox_search::{Embedder, dot, terms};
+use signalbox_inference::Embedder;
+use signalbox_search::{dot, terms};
 
 use super::{Record, Verdict};
 use crate::document::{digest, hex};

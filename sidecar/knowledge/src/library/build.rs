@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
-use signalbox_search::{Vectors, in_parallel};
+use signalbox_inference::in_parallel;
+use signalbox_runtime::Progress;
+use signalbox_search::Vectors;
 
 use super::Library;
 use super::corpus::Corpus;
 use super::erase::ERASURES;
 use crate::chunk::{Chunk, Chunker};
-use crate::document::{Digest, digest};
+use crate::document::{Digest, Document, digest};
 use crate::engine::Engine;
 use crate::store::{Folder, Store, decode, encode};
 use crate::version::{Sealed, StoredDocument, Writer};
@@ -19,6 +21,8 @@ use crate::{DocKey, Error, Head, Notes, Result, Summary, VersionEntry, metrics};
 /// What the inputs gave when they were last read, so that a restart need not read them again.
 const LAST_READ: &str = "last-read.json";
 const DOCUMENTS_PER_BATCH: usize = 1024;
+/// How many chunks are embedded between two steps of the progress bar. It keeps sixteen cores busy.
+const CHUNKS_PER_STEP: usize = 256;
 /// How long a command waits for another build of the same knowledge base.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3600);
 
@@ -105,6 +109,7 @@ impl Library {
         // What serves already has passed, or was promoted by hand.
         if head.current.as_deref() != Some(entry.id()) {
             let serving = head.serving_order().next().map(|serving| &serving.summary);
+            let _progress = Progress::spinner(format!("knowledge {}: running its checks", self.name()));
             entry.failures = self.config.checks.failures(&snapshot, serving)?;
         }
         if is_new {
@@ -117,33 +122,66 @@ impl Library {
 
     /// Writes a version, and says how many chunks it had to embed.
     fn write(&self, corpus: Corpus, head: &Head) -> Result<(VersionEntry, usize)> {
-        let Engine { embedder, chunk_tokens, recipe, .. } = &**self.engine()?;
-        let chunker = Chunker { max_tokens: *chunk_tokens, count: &|text| embedder.count_tokens(text) };
+        let Engine { embedder, recipe, .. } = &**self.engine()?;
         let summary = Summary { source_documents: corpus.source_documents, ..recipe.clone() };
-        let (mut writer, reusable) = (Writer::create(&self.shelf()?, summary, embedder)?, self.reusable(head, recipe));
-        let (mut documents, mut embedded) = (corpus.documents.into_iter().peekable(), 0);
-        while documents.peek().is_some() {
-            let batch: Vec<_> = documents.by_ref().take(DOCUMENTS_PER_BATCH).collect();
-            let chunks = in_parallel(&batch, |(key, _, document)| Ok::<_, Error>(chunker.chunk(key, document)))?;
-            let texts: Vec<String> = chunks.iter().flatten().map(Chunk::indexed_text).collect();
+        let mut writer = Writer::create(&self.shelf()?, summary, embedder)?;
+        let reusable = self.reusable(head, recipe);
+        let documents = self.chunk_all(corpus.documents)?;
+
+        let chunk_count = documents.iter().map(|document| document.chunks.len()).sum();
+        let progress = Progress::items(format!("knowledge {}: embedding chunks", self.name()), chunk_count);
+        let mut embedded = 0;
+        for batch in batches(documents) {
+            let chunks = batch.iter().flat_map(|document| &document.chunks);
+            let texts: Vec<String> = chunks.map(Chunk::indexed_text).collect();
             let known: Vec<_> = texts.iter().map(|text| reusable.vector(text)).collect();
             let new: Vec<&str> =
                 texts.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(text, _)| &**text).collect();
-            if embedded == 0 && new.len() > 200 {
-                tracing::info!("knowledge {}: embedding new chunks, which may take a while", self.name());
-            }
-            let mut fresh = embedder.embed_documents(&new)?.into_iter();
+            progress.advance(texts.len() - new.len());
+            let mut fresh = self.embed(&new, &progress)?.into_iter();
             embedded += new.len();
-            metrics::EMBEDDED.with_label_values(&[self.name()]).inc_by(new.len() as u64);
             let mut vectors = known.into_iter().filter_map(|known| known.or_else(|| fresh.next()));
-            for ((key, hash, document), chunks) in batch.into_iter().zip(chunks) {
+            for ChunkedDocument { stored, chunks } in batch {
                 let vectors = vectors.by_ref().take(chunks.len()).collect::<Vec<_>>().concat();
-                let stored =
-                    StoredDocument { key, source: document.source, hash, metadata: document.metadata, rows: 0..0 };
                 writer.add(stored, chunks, &vectors)?;
             }
         }
+        drop(progress);
+
+        let _progress = Progress::spinner(format!("knowledge {}: building the indexes", self.name()));
         Ok((writer.finish()?, embedded))
+    }
+
+    /// Works in batches, so that a document's text is never held both whole and in chunks for long.
+    fn chunk_all(&self, documents: Vec<(DocKey, Digest, Document)>) -> Result<Vec<ChunkedDocument>> {
+        let Engine { embedder, chunk_tokens, .. } = &**self.engine()?;
+        let chunker = Chunker { max_tokens: *chunk_tokens, count: &|text| embedder.count_tokens(text) };
+        let progress = Progress::items(format!("knowledge {}: splitting documents", self.name()), documents.len());
+        let mut chunked = Vec::with_capacity(documents.len());
+        for batch in batches(documents) {
+            let chunks = in_parallel(&batch, |(key, _, document)| {
+                let chunks = chunker.chunk(key, document);
+                progress.advance(1);
+                Ok::<_, Error>(chunks)
+            })?;
+            for ((key, hash, document), chunks) in batch.into_iter().zip(chunks) {
+                let stored =
+                    StoredDocument { key, source: document.source, hash, metadata: document.metadata, rows: 0..0 };
+                chunked.push(ChunkedDocument { stored, chunks });
+            }
+        }
+        Ok(chunked)
+    }
+
+    fn embed(&self, texts: &[&str], progress: &Progress) -> Result<Vec<Vec<f32>>> {
+        let embedder = &self.engine()?.embedder;
+        let mut vectors = Vec::with_capacity(texts.len());
+        for step in texts.chunks(CHUNKS_PER_STEP) {
+            vectors.extend(embedder.embed_documents(step)?);
+            progress.advance(step.len());
+        }
+        metrics::EMBEDDED.with_label_values(&[self.name()]).inc_by(texts.len() as u64);
+        Ok(vectors)
     }
 
     /// The vectors of this machine's versions. The newest is downloaded, so that a new replica embeds only what changed.
@@ -164,6 +202,19 @@ impl Library {
         }
         reusable
     }
+}
+
+struct ChunkedDocument {
+    stored: StoredDocument,
+    chunks: Vec<Chunk>,
+}
+
+fn batches<T>(documents: Vec<T>) -> impl Iterator<Item = Vec<T>> {
+    let mut documents = documents.into_iter();
+    std::iter::from_fn(move || {
+        let batch: Vec<T> = documents.by_ref().take(DOCUMENTS_PER_BATCH).collect();
+        (!batch.is_empty()).then_some(batch)
+    })
 }
 
 #[derive(Default)]

@@ -5,7 +5,8 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use signalbox_files::FileError;
-use signalbox_search::in_parallel;
+use signalbox_inference::in_parallel;
+use signalbox_runtime::Progress;
 
 use super::Library;
 use crate::document::{Digest, Document, digest, hex};
@@ -53,13 +54,13 @@ impl Library {
         std::thread::sleep(CLOCK_TICK);
         let mut by_key = BTreeMap::new();
         let files = &inputs.listing.files;
-        for (file, documents) in files.iter().zip(in_parallel(files, |file| self.read(file))?) {
+        for (file, documents) in files.iter().zip(self.read_all(files)?) {
             for (key, document) in documents {
                 match by_key.entry(key) {
                     Entry::Vacant(free) => drop(free.insert(document)),
                     Entry::Occupied(taken) => {
                         let other = taken.get();
-                        let line = line_of(other).map_or(String::new(), |line| format!(":{line}"));
+                        let line = line_of(other).map_or_default(|line| format!(":{line}"));
                         let cause = format!("the id `{}` is already used by {}{line}", document.id, other.source);
                         return Err(fault(file, &document, cause).into());
                     }
@@ -82,6 +83,11 @@ impl Library {
         documents.sort_by(|(.., a), (.., b)| a.metadata.get("type").cmp(&b.metadata.get("type")));
         let hashes: Vec<Digest> = documents.iter().map(|(_, hash, _)| *hash).collect();
         Ok(Corpus { id: version_id(&self.engine()?.recipe.settings, &hashes), documents, source_documents, hidden })
+    }
+
+    fn read_all(&self, files: &[SourceFile]) -> Result<Vec<Vec<(DocKey, Document)>>, FileError> {
+        let progress = Progress::items(format!("knowledge {}: reading files", self.name()), files.len());
+        in_parallel(files, |file| self.read(file).inspect(|_| progress.advance(1)))
     }
 
     fn read(&self, file: &SourceFile) -> Result<Vec<(DocKey, Document)>, FileError> {

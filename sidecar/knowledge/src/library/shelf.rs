@@ -10,6 +10,7 @@ use crate::error::AtPath;
 use crate::store::{Lease, lock_file};
 use crate::version::{DRAFT_PREFIX, MANIFEST, Sealed, Version};
 use crate::{Error, Head, Result, VersionEntry};
+use signalbox_runtime::Progress;
 
 const VERSIONS: &str = "versions";
 /// A download that is older than this was interrupted.
@@ -64,7 +65,10 @@ impl Library {
         // A file that storage lacks is reported by the checks that follow.
         let download = |name: &str| self.store.download(&object_key(entry, name), &arriving.path().join(name));
         download(MANIFEST)?;
-        for name in Sealed::open(arriving.path().to_owned(), entry)?.manifest.files.keys() {
+        let files = Sealed::open(arriving.path().to_owned(), entry)?.manifest.files;
+        let label = format!("knowledge {}: downloading the files of version {}", self.name(), entry.id());
+        let progress = Progress::items(label, files.len());
+        for name in files.keys() {
             if name.contains('/') {
                 return Err(Error::Damaged {
                     version: entry.id().to_owned(),
@@ -72,6 +76,7 @@ impl Library {
                 });
             }
             download(name)?;
+            progress.advance(1);
         }
         match std::fs::rename(arriving.path(), &folder) {
             Err(_) if folder.exists() => Ok(()),

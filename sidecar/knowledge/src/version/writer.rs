@@ -3,7 +3,8 @@ use std::io;
 use std::path::Path;
 
 use jiff::Timestamp;
-use signalbox_search::{Embedder, HybridWriter, dot};
+use signalbox_inference::Embedder;
+use signalbox_search::{HybridWriter, dot};
 use tempfile::TempDir;
 
 use super::records::RecordWriter;

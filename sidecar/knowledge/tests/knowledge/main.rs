@@ -11,10 +11,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use signalbox_inference::{Embedder, EmbedderConfig};
 use signalbox_knowledge::{
     Hit, KnowledgeBase, KnowledgeConfig, Library, Query, Result, RetrievalOptions, Site, Upsert,
 };
-use signalbox_search::{Embedder, EmbedderConfig};
 
 /// Keeps the model loaded from one test to the next.
 static EMBEDDER: LazyLock<Arc<Embedder>> =

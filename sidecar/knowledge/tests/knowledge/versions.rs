@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -190,7 +191,7 @@ fn writes_outlive_the_process_and_override_the_sources() {
     let project = Project::new(&HANDBOOK);
     let library = project.library();
     library.build().unwrap();
-    assert!(matches!(library.delete(&key("docs/typo.md")), Err(Error::NotFound(_))));
+    assert_matches!(library.delete(&key("docs/typo.md")), Err(Error::NotFound(_)));
     let file = Upsert::File { id: "docs/refunds.md", content: b"# Refunds\n\nNow instant." };
     library.upsert(vec![row(json!({"id": "faq", "text": "Vouchers"})), file], &Source::default()).unwrap();
     library.delete(&key("docs/errors.md")).unwrap();

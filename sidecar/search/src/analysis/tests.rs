@@ -40,3 +40,13 @@ fn any_text_gives_bounded_terms_at_rising_positions() {
         });
     }
 }
+
+/// Stored indexes hold these stems, so a stemmer that gives others needs a new knowledge format.
+#[test]
+fn stems_are_those_of_the_stored_indexes() {
+    let words = "caresses ponies agreed proceeding hopping hoping dying evening generously organization universities \
+        emergency communication relational biologist hopefulness electrical adjustment adoption controlling skies news";
+    let stems = "caress poni agre proceed hop hope die evening generous organiz universiti \
+        emergenc communic relat biolog hope electr adjust adopt control sky news";
+    assert_eq!(terms(words).join(" "), stems);
+}

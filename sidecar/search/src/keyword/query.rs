@@ -81,7 +81,7 @@ impl KeywordIndex {
         // Overlapping pairs of ideographs reward proximity by themselves.
         let words = texts.iter().zip(kinds).filter(|(_, kind)| matches!(kind, Kind::Word | Kind::Exact));
         let words: Vec<_> = words.map(|(text, _)| query.terms.iter().position(|term| term.text == *text)).collect();
-        query.neighbours = words.windows(2).filter_map(|pair| pair[0].zip(pair[1])).collect();
+        query.neighbours = words.array_windows().filter_map(|[first, second]| first.zip(*second)).collect();
         query.neighbours.sort_unstable();
         query.neighbours.dedup();
         Ok(query)

@@ -16,9 +16,9 @@ use crate::explain::{Explanation, Probe, explain};
 use crate::sidecar::Sidecar;
 
 const FILES: [(&str, &str, &str); 3] = [
-    ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
-    ("/console.css", "text/css; charset=utf-8", include_str!("console/console.css")),
-    ("/console.js", "text/javascript; charset=utf-8", include_str!("console/console.js")),
+    ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
+    ("/console.css", "text/css; charset=utf-8", include_str!("../../console/console.css")),
+    ("/console.js", "text/javascript; charset=utf-8", include_str!("../../console/console.js")),
 ];
 /// The page holds the administrator's token, and shows text from documents.
 const POLICY: &str = "default-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'";

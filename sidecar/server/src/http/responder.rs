@@ -9,11 +9,11 @@ use axum::response::{AppendHeaders, IntoResponse};
 use axum::routing::post;
 use bytes::Bytes;
 use signalbox_compiler::BUILTIN_PATH;
-use signalbox_core::conversation::Conversation;
-use signalbox_core::json::Document;
 use signalbox_core::passages;
-use signalbox_core::reply::Answer;
 use signalbox_protocol::policy::{Api, Limits};
+use signalbox_wire::conversation::Conversation;
+use signalbox_wire::json::Document;
+use signalbox_wire::reply::Answer;
 
 use super::ApiError;
 use crate::sidecar::Sidecar;

@@ -8,6 +8,7 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use signalbox_files::Secret;
+use signalbox_protocol::ADMIN_TOKEN_VARIABLE;
 use signalbox_protocol::refusal::{Cause, Refusal};
 use subtle::ConstantTimeEq;
 
@@ -15,7 +16,6 @@ use super::auth::TENANT_HEADER;
 use super::{ApiError, header};
 use crate::sidecar::Sidecar;
 
-pub const ADMIN_VARIABLE: &str = "SIGNALBOX_ADMIN_TOKEN";
 /// Holds `tenant=token` pairs, between commas or on lines. A tenant may have several, so that one can be rotated.
 const TENANTS_VARIABLE: &str = "SIGNALBOX_TENANT_TOKENS";
 
@@ -50,7 +50,7 @@ impl Tokens {
     /// The filter's token is the administrator's too, until the environment names another.
     pub fn from_environment(filters: &str) -> Result<Self> {
         let variable = |name: &str| Secret { env: name.to_owned() }.reveal().ok();
-        let mut tokens = match variable(ADMIN_VARIABLE) {
+        let mut tokens = match variable(ADMIN_TOKEN_VARIABLE) {
             Some(admins) => vec![(admins, Role::Administrator), (filters.to_owned(), Role::Filter)],
             None => vec![(filters.to_owned(), Role::Administrator)],
         };

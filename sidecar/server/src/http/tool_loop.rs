@@ -1,6 +1,5 @@
 //! Where Envoy brings the requests of loop routes. A ticket admits each, so no token is asked for.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
@@ -12,13 +11,13 @@ use axum::routing::post;
 use futures::{StreamExt, stream};
 use signalbox_agent::{Host, Job, Response, Ticket};
 use signalbox_core::mask::Masker;
-use signalbox_core::reply::Reply;
 use signalbox_core::route::Grants;
 use signalbox_core::tokens::Counter;
 use signalbox_protocol::callout::{Grounding, LOOP_PATH};
 use signalbox_protocol::headers;
 use signalbox_protocol::policy::{Api, Policy, Upstream};
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::reply::Reply;
 
 use super::{Shared, header};
 use crate::callout::{Search, limits, tickets, tool_caller};
@@ -64,7 +63,7 @@ async fn serve(sidecar: Arc<Sidecar>, api: Api, request: Request) -> Result<Resp
 
 fn respond(Response { reply, rest }: Response) -> axum::response::Response {
     let body = match rest {
-        Some(rest) => Body::from_stream(stream::iter([reply.body]).chain(rest).map(Ok::<_, Infallible>)),
+        Some(rest) => Body::from_stream(stream::iter([reply.body]).chain(rest).map(Ok::<_, !>)),
         None => Body::from(reply.body),
     };
     (StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY), AppendHeaders(reply.headers), body)

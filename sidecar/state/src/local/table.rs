@@ -37,7 +37,7 @@ struct Family<T> {
 }
 
 fn family_of(key: &str) -> &str {
-    key.split_once(':').map_or("", |(family, _)| family)
+    key.split_once(':').map_or_default(|(family, _)| family)
 }
 
 fn weight(key: &str, size: usize) -> usize {

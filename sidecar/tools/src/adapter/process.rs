@@ -160,7 +160,7 @@ pub(super) fn render_env(templates: &BTreeMap<String, Template>, request: &Reque
 /// A command that inherits nothing but `PATH`.
 pub(super) fn clean_command(words: &[String], env: &[(String, String)], folder: &Path) -> Command {
     let mut words = words.iter();
-    let mut command = Command::new(locate(words.next().map_or("", String::as_str)));
+    let mut command = Command::new(locate(words.next().map_or_default(String::as_str)));
     command.args(words).current_dir(folder).kill_on_drop(true);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(env.iter().cloned());
     command

@@ -159,7 +159,7 @@ impl<'a> Operation<'a> {
         let requirements = self.spec.get("security").unwrap_or(&self.document["security"]);
         let name =
             requirements.as_array().into_iter().flatten().filter_map(Value::as_object).flat_map(Map::keys).next();
-        let scheme = &self.document["components"]["securitySchemes"][name.map_or("", String::as_str)];
+        let scheme = &self.document["components"]["securitySchemes"][name.map_or_default(String::as_str)];
         let is_basic = scheme["scheme"].as_str().is_some_and(|scheme| scheme.eq_ignore_ascii_case("basic"));
         match (scheme["in"].as_str(), scheme["name"].as_str()) {
             (Some("header"), Some(name)) => ("headers", name, "{$credential}"),

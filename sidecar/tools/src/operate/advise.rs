@@ -53,8 +53,7 @@ pub fn advise(log: &Path) -> Result<Vec<Advice>, FileError> {
     let mut histories = BTreeMap::<String, History>::new();
     for line in BufReader::new(File::open(log).map_err(unreadable)?).split(b'\n') {
         let line = line.map_err(unreadable)?;
-        let Ok(record) = serde_json::from_slice::<Record>(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))
-        else {
+        let Ok(record) = serde_json::from_slice::<Record>(line.trim_prefix("\u{feff}".as_bytes())) else {
             continue;
         };
         let history = histories.entry(record.tool).or_default();

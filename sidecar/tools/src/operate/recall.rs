@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::Path, sync::Arc, time::Instant};
 
 use serde::{Deserialize, Serialize};
 use signalbox_files::{FileError, read_rows, unknown_name};
-use signalbox_search::Embedder;
+use signalbox_inference::Embedder;
 
 use crate::{Card, Error, select::Ranker};
 

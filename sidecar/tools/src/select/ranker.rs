@@ -12,7 +12,8 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 use signalbox_files::cache_dir;
-use signalbox_search::{DiskCache, Embedder, SmallIndex, dot};
+use signalbox_inference::{DiskCache, Embedder};
+use signalbox_search::{SmallIndex, dot};
 
 use super::words;
 use crate::Error;
@@ -113,7 +114,7 @@ impl Ranker {
             entries.extend(card.examples.iter().map(|text| (position, text.clone(), centre.remove(&embedded[text]))));
         }
         Ok(Self {
-            index: SmallIndex::from_vectors(embedder.clone(), entries)?,
+            index: SmallIndex::new(embedder.dimensions(), entries)?,
             words: telling_words(cards, &embedded, dimensions),
             widest: cards.iter().map(|card| card.examples.len() + 1).max().unwrap_or(1),
             embedder,
@@ -124,7 +125,8 @@ impl Ranker {
     pub fn rank(&self, query: &str, k: usize, allow: impl Fn(usize) -> bool) -> Result<Vec<usize>, Error> {
         let vector = self.embedder.embed_query(query)?;
         let depth = CANDIDATES.max(k.min(self.words.len()) * self.widest);
-        let candidates = self.index.search_with(query, &vector, depth, None, |position| allow(*position))?;
+        let probe = self.embedder.probe(query, &vector, depth)?;
+        let candidates = self.index.search(probe, |position| allow(*position))?;
         // Vectors count only as far as the embedder can read the request's script.
         let understood = self.embedder.understands(query);
         let mut scored: Vec<(f32, usize)> = Vec::new();

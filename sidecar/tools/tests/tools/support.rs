@@ -116,7 +116,7 @@ impl Seen {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers.get(name).map_or_default(|value| value.to_str().unwrap())
     }
 }
 

@@ -1,7 +1,6 @@
 //! TLS for PostgreSQL, verified against the same system roots as HTTP tools.
 
 use std::{
-    convert::Infallible,
     io,
     pin::Pin,
     sync::{Arc, LazyLock},
@@ -33,9 +32,9 @@ pub(super) struct Stream(tokio_rustls::client::TlsStream<Socket>);
 impl MakeTlsConnect<Socket> for Tls {
     type Stream = Stream;
     type TlsConnect = Self;
-    type Error = Infallible;
+    type Error = !;
 
-    fn make_tls_connect(&mut self, host: &str) -> Result<Self, Infallible> {
+    fn make_tls_connect(&mut self, host: &str) -> Result<Self, !> {
         Ok(Self { host: host.to_owned() })
     }
 }

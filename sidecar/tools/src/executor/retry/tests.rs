@@ -20,8 +20,8 @@ async fn pauses_double_and_are_jittered() {
     fastrand::seed(7);
     let (first, second) = (attempts(true, 30, refusal(503, None)).await, attempts(true, 30, refusal(503, None)).await);
     assert_eq!(first.len(), 4);
-    for (pair, most) in first.windows(2).zip([100, 200, 400]) {
-        assert!((most / 2..=most + 1).contains(&(pair[1] - pair[0])), "{first:?}");
+    for ([earlier, later], most) in first.array_windows().zip([100, 200, 400]) {
+        assert!((most / 2..=most + 1).contains(&(later - earlier)), "{first:?}");
     }
     assert_ne!(first, second);
 }

@@ -1,0 +1,5 @@
+//! What every part of the sidecar needs from its process.
+
+mod progress;
+
+pub use progress::{LogWriter, Progress};
