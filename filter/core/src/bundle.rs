@@ -73,8 +73,13 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    fn assemble(id: String, parts: Vec<Loaded>, estimator: Arc<Counter>) -> Result<Self, BundleError> {
-        let (mut policy, mut rewriter, mut rules, mut model, mut tokenizers) = (None, None, None, None, Vec::new());
+    fn assemble(
+        id: String,
+        parts: Vec<Loaded>,
+        estimator: Arc<Counter>,
+    ) -> Result<Self, BundleError> {
+        let (mut policy, mut rewriter, mut rules, mut model, mut tokenizers) =
+            (None, None, None, None, Vec::new());
         for part in parts {
             match part {
                 Loaded::Policy(part, guard) => policy = Some((part, guard)),
@@ -85,14 +90,31 @@ impl Bundle {
             }
         }
         let (Some((policy, guard)), Some(rewriter), Some(rules)) = (policy, rewriter, rules) else {
-            return Err(BundleError::Manifest("it lacks the policy, the rewriter or the rules".into()));
+            return Err(BundleError::Manifest(
+                "it lacks the policy, the rewriter or the rules".into(),
+            ));
         };
-        Ok(Self { id, policy, guard, rewriter, rules, model, tokenizers, estimator })
+        Ok(Self {
+            id,
+            policy,
+            guard,
+            rewriter,
+            rules,
+            model,
+            tokenizers,
+            estimator,
+        })
     }
 
     /// Rewrites and classifies `text`.
     pub fn understand(&self, text: &str, history: &dyn History) -> Understanding {
-        signalbox_intent::understand(&self.rewriter, &self.rules, self.model.as_deref(), text, history)
+        signalbox_intent::understand(
+            &self.rewriter,
+            &self.rules,
+            self.model.as_deref(),
+            text,
+            history,
+        )
     }
 
     /// Readies the query for a search.
@@ -102,6 +124,8 @@ impl Bundle {
 
     /// Counts as `upstream`'s model does, or estimates where its tokenizer is not known.
     pub fn counter(&self, upstream: Option<&Upstream>) -> &Counter {
-        upstream.and_then(|upstream| self.tokenizers.get(upstream.tokenizer?)).unwrap_or(&self.estimator)
+        upstream
+            .and_then(|upstream| self.tokenizers.get(upstream.tokenizer?))
+            .unwrap_or(&self.estimator)
     }
 }

@@ -11,29 +11,47 @@ const MAX_ZSTD_FRAMES: usize = 4_096;
 
 /// The refusal of a body that is larger than `limit`.
 pub fn too_large(limit: usize) -> Refusal {
-    Refusal::new(Cause::TooLarge, format!("the request body is larger than the limit of {limit} bytes"))
+    Refusal::new(
+        Cause::TooLarge,
+        format!("the request body is larger than the limit of {limit} bytes"),
+    )
 }
 
 /// Decodes `body`, stopping as soon as it passes `limit`. `None` means that it was not compressed.
-pub fn decompress(content_encoding: &str, body: &[u8], limit: usize) -> Result<Option<Vec<u8>>, Refusal> {
+pub fn decompress(
+    content_encoding: &str,
+    body: &[u8],
+    limit: usize,
+) -> Result<Option<Vec<u8>>, Refusal> {
     let mut plain = Vec::new();
     let outcome = match content_encoding.trim().to_ascii_lowercase().as_str() {
         "" | "identity" => return Ok(None),
         "gzip" | "x-gzip" => read_past(MultiGzDecoder::new(body), limit, &mut plain),
         "deflate" => read_past(ZlibDecoder::new(body), limit, &mut plain),
         "zstd" => read_zstd(body, limit, &mut plain),
-        _ => return Err(Refusal::new(Cause::UnsupportedEncoding, "Content-Encoding must be gzip, deflate or zstd")),
+        _ => {
+            return Err(Refusal::new(
+                Cause::UnsupportedEncoding,
+                "Content-Encoding must be gzip, deflate or zstd",
+            ));
+        }
     };
     match outcome {
         _ if plain.len() > limit => Err(too_large(limit)),
         Ok(()) => Ok(Some(plain)),
-        Err(error) => Err(Refusal::new(Cause::InvalidRequest, format!("the body cannot be decompressed: {error}"))),
+        Err(error) => Err(Refusal::new(
+            Cause::InvalidRequest,
+            format!("the body cannot be decompressed: {error}"),
+        )),
     }
 }
 
 /// Fills `plain` to at most one byte more than `limit`.
 fn read_past(decoder: impl Read, limit: usize, plain: &mut Vec<u8>) -> io::Result<()> {
-    decoder.take(limit.saturating_add(1).saturating_sub(plain.len()) as u64).read_to_end(plain).map(drop)
+    decoder
+        .take(limit.saturating_add(1).saturating_sub(plain.len()) as u64)
+        .read_to_end(plain)
+        .map(drop)
 }
 
 fn read_zstd(mut frames: &[u8], limit: usize, plain: &mut Vec<u8>) -> io::Result<()> {
@@ -41,7 +59,8 @@ fn read_zstd(mut frames: &[u8], limit: usize, plain: &mut Vec<u8>) -> io::Result
     let window = (limit as u64).max(8 << 20);
     for _ in 0..MAX_ZSTD_FRAMES {
         read_past(
-            StreamingDecoder::new_with_max_window_size(&mut frames, window).map_err(io::Error::other)?,
+            StreamingDecoder::new_with_max_window_size(&mut frames, window)
+                .map_err(io::Error::other)?,
             limit,
             plain,
         )?;

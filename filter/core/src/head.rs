@@ -10,20 +10,26 @@ use signalbox_protocol::policy::{Api, IdentitySource, Policy, Scope};
 /// The longest tenant or user name.
 const MAX_NAME_BYTES: usize = 256;
 
-/// A request's headers, pseudo-headers included. Names are in lower case, and values need not be UTF-8.
+/// A request's headers, pseudo-headers included. Names are in lower case, and values need not be
+/// UTF-8.
 #[derive(Debug, Clone, Default)]
 pub struct Head(pub Vec<(String, Vec<u8>)>);
 
 impl Head {
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
-        let entry = |(name, value): &(String, Vec<u8>)| [name.len(), value.len(), size_of::<(String, Vec<u8>)>()];
+        let entry = |(name, value): &(String, Vec<u8>)| {
+            [name.len(), value.len(), size_of::<(String, Vec<u8>)>()]
+        };
         crate::tokens::sum(self.0.iter().flat_map(entry))
     }
 
     /// Every value of the header `name`.
     pub fn all<'h>(&'h self, name: &str) -> impl Iterator<Item = &'h [u8]> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.as_slice())
     }
 
     /// The first value of the header `name`, as text.
@@ -33,21 +39,28 @@ impl Head {
 
     /// Forgets the headers that only Signalbox may set, and returns their names.
     pub fn take_reserved(&mut self) -> Vec<String> {
-        self.0.extract_if(.., |(name, _)| name.starts_with(headers::PREFIX)).map(|(name, _)| name).collect()
+        self.0
+            .extract_if(.., |(name, _)| name.starts_with(headers::PREFIX))
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// The host that the client addressed, in lower case and without a port.
     pub fn host(&self) -> String {
         let authority = self.text(":authority").unwrap_or_default();
-        let host =
-            authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(&*authority, |(host, _)| host);
+        let host = authority
+            .rsplit_once(':')
+            .filter(|(_, port)| !port.contains(']'))
+            .map_or(&*authority, |(host, _)| host);
         host.trim_end_matches('.').to_ascii_lowercase()
     }
 
-    /// The path as the most lenient server would read it, so that no spelling of it slips past the filter.
+    /// The path as the most lenient server would read it, so that no spelling of it slips past the
+    /// filter.
     pub fn path(&self) -> String {
         let target = self.text(":path").unwrap_or_default();
-        let decoded = percent_decode_str(target.split(['?', '#']).next().unwrap_or_default()).decode_utf8_lossy();
+        let decoded = percent_decode_str(target.split(['?', '#']).next().unwrap_or_default())
+            .decode_utf8_lossy();
         let mut path = String::with_capacity(decoded.len());
         for segment in decoded.split(['/', '\\']) {
             match segment.split(';').next().unwrap_or_default().trim_end() {
@@ -62,17 +75,30 @@ impl Head {
 
     /// The chat API that the request is for, or `None` for all other traffic.
     pub fn api(&self, scope: &Scope) -> Option<Api> {
-        if !self.all(":method").any(|method| method.eq_ignore_ascii_case(b"POST")) {
+        if !self
+            .all(":method")
+            .any(|method| method.eq_ignore_ascii_case(b"POST"))
+        {
             return None;
         }
         let path = self.path();
-        let apis = [(Api::Chat, &scope.chat), (Api::Responses, &scope.responses), (Api::Messages, &scope.messages)];
-        let (api, _) = apis.into_iter().find(|(_, endings)| endings.iter().any(|ending| path.ends_with(ending)))?;
+        let apis = [
+            (Api::Chat, &scope.chat),
+            (Api::Responses, &scope.responses),
+            (Api::Messages, &scope.messages),
+        ];
+        let (api, _) = apis
+            .into_iter()
+            .find(|(_, endings)| endings.iter().any(|ending| path.ends_with(ending)))?;
         (scope.hosts.is_empty() || matches_any(&scope.hosts, &self.host())).then_some(api)
     }
 
     /// Who is asking. `property` reads what Envoy has verified.
-    pub fn caller(&self, policy: &Policy, property: impl Fn(&[String]) -> Option<Vec<u8>>) -> Caller {
+    pub fn caller(
+        &self,
+        policy: &Policy,
+        property: impl Fn(&[String]) -> Option<Vec<u8>>,
+    ) -> Caller {
         let name = |source: &Option<IdentitySource>| {
             let value = match source.as_ref()? {
                 IdentitySource::Property(path) => property(path)?,
@@ -80,11 +106,15 @@ impl Head {
                 IdentitySource::Header(name) if self.all(name).nth(1).is_some() => return None,
                 IdentitySource::Header(name) => self.all(name).next()?.to_vec(),
             };
-            let is_name =
-                |name: &String| (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+            let is_name = |name: &String| {
+                (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+            };
             String::from_utf8(value).ok().filter(is_name)
         };
-        Caller { tenant: name(&policy.tenant_source), user: name(&policy.user_source) }
+        Caller {
+            tenant: name(&policy.tenant_source),
+            user: name(&policy.user_source),
+        }
     }
 }
 
@@ -93,9 +123,12 @@ pub(crate) fn matches_any(patterns: &[String], text: &str) -> bool {
     patterns.iter().any(|pattern| {
         let mut literals = pattern.split('*');
         let after_first = literals.next().and_then(|first| text.strip_prefix(first));
-        let Some(last) = literals.next_back() else { return after_first == Some("") };
-        let after_middle =
-            after_first.and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1)));
+        let Some(last) = literals.next_back() else {
+            return after_first == Some("");
+        };
+        let after_middle = after_first.and_then(|rest| {
+            literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
+        });
         after_middle.is_some_and(|rest| rest.ends_with(last))
     })
 }

@@ -1,7 +1,7 @@
 //! Every data-path decision, as plain Rust that knows no host, clock or socket.
 //!
-//! Start at [`exchange`], which takes one request through the rest: [`head`], [`encoding`], [`guard`], [`route`] and
-//! [`prepare`].
+//! Start at [`exchange`], which takes one request through the rest: [`head`], [`encoding`],
+//! [`guard`], [`route`] and [`prepare`].
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,

@@ -10,15 +10,16 @@ pub(crate) use self::find::narrow;
 use signalbox_wire::conversation::{Conversation, is_opaque};
 use signalbox_wire::json::{Document, Kind, Node, Patch, quote};
 
-/// How many times JSON inside a string is opened. Tool arguments are one level, and a result that quotes them two.
+/// How many times JSON inside a string is opened. Tool arguments are one level, and a result that
+/// quotes them two.
 const NESTED_DOCUMENTS: u8 = 3;
 const NESTED_DEPTH: usize = 32;
 const DIGEST_CHARS: usize = 12;
 
 /// Masks what one caller sends to one upstream, and remembers what each placeholder stands for.
 ///
-/// A placeholder is a keyed hash of its value, so it is the same in every turn and on every proxy, differs between
-/// tenants, and cannot be reversed by trying every phone number.
+/// A placeholder is a keyed hash of its value, so it is the same in every turn and on every proxy,
+/// differs between tenants, and cannot be reversed by trying every phone number.
 #[derive(Debug, Clone)]
 pub struct Masker {
     kinds: Vec<Personal>,
@@ -31,7 +32,10 @@ impl Masker {
     pub fn new(kinds: &[Personal], secret: &str, tenant: Option<&str>) -> Option<Self> {
         (!kinds.is_empty()).then(|| Self {
             kinds: kinds.to_vec(),
-            key: blake3::derive_key("signalbox placeholders", [secret, "\n", tenant.unwrap_or("")].concat().as_bytes()),
+            key: blake3::derive_key(
+                "signalbox placeholders",
+                [secret, "\n", tenant.unwrap_or("")].concat().as_bytes(),
+            ),
             originals: HashMap::new(),
         })
     }
@@ -41,8 +45,15 @@ impl Masker {
         let mut patch = Patch::default();
         for (span, kind, canonical) in find::personal_data(text, &self.kinds) {
             let digest = blake3::keyed_hash(&self.key, canonical.as_bytes()).to_hex();
-            let placeholder = format!("[{}_{}]", find::label(kind), digest.get(..DIGEST_CHARS).unwrap_or_default());
-            self.originals.insert(placeholder.clone(), text.get(span.clone()).unwrap_or_default().to_owned());
+            let placeholder = format!(
+                "[{}_{}]",
+                find::label(kind),
+                digest.get(..DIGEST_CHARS).unwrap_or_default()
+            );
+            self.originals.insert(
+                placeholder.clone(),
+                text.get(span.clone()).unwrap_or_default().to_owned(),
+            );
             patch.replace(span, placeholder);
         }
         patch.apply(text)
@@ -52,22 +63,40 @@ impl Masker {
     pub fn restore(&self, text: &str) -> String {
         let mut patch = Patch::default();
         for (start, _) in text.match_indices('[') {
-            let nearby = text.bytes().skip(start).take(2 * DIGEST_CHARS).position(|byte| byte == b']');
+            let nearby = text
+                .bytes()
+                .skip(start)
+                .take(2 * DIGEST_CHARS)
+                .position(|byte| byte == b']');
             let span = start..start.saturating_add(nearby.unwrap_or(0)).saturating_add(1);
-            if let Some(original) = text.get(span.clone()).and_then(|placeholder| self.originals.get(placeholder)) {
+            if let Some(original) = text
+                .get(span.clone())
+                .and_then(|placeholder| self.originals.get(placeholder))
+            {
                 patch.replace(span, original.clone());
             }
         }
         patch.apply(text).unwrap_or_else(|| text.to_owned())
     }
 
-    /// The body with every value masked, whichever field holds it, or `None` when it holds nothing to mask.
+    /// The body with every value masked, whichever field holds it, or `None` when it holds nothing
+    /// to mask.
     pub fn request(&mut self, conversation: &Conversation<'_>) -> Option<String> {
         let mut patch = Patch::default();
-        let is = |value: Node<'_>, known: Option<Node<'_>>| known.is_some_and(|known| known.span() == value.span());
-        for (_, value) in conversation.document.root().members().filter(|(_, value)| !is(*value, conversation.model)) {
+        let is = |value: Node<'_>, known: Option<Node<'_>>| {
+            known.is_some_and(|known| known.span() == value.span())
+        };
+        for (_, value) in conversation
+            .document
+            .root()
+            .members()
+            .filter(|(_, value)| !is(*value, conversation.model))
+        {
             // Outside the messages a number is a setting, such as `seed`, and must stay a number.
-            let walk = Walk { numbers: is(value, conversation.list), documents_left: NESTED_DOCUMENTS };
+            let walk = Walk {
+                numbers: is(value, conversation.list),
+                documents_left: NESTED_DOCUMENTS,
+            };
             self.value(value, walk, &mut patch);
         }
         patch.apply(conversation.document.text())
@@ -76,7 +105,11 @@ impl Masker {
     fn value(&mut self, node: Node<'_>, walk: Walk, patch: &mut Patch) {
         let masked = match node.kind() {
             Kind::Object if walk.documents_left == NESTED_DOCUMENTS && is_signed(node) => None,
-            Kind::Object | Kind::Array => return node.children().for_each(|child| self.value(child, walk, patch)),
+            Kind::Object | Kind::Array => {
+                return node
+                    .children()
+                    .for_each(|child| self.value(child, walk, patch));
+            }
             Kind::String
                 if !is_opaque(node)
                     && let Some(text) = node.string() =>
@@ -93,11 +126,23 @@ impl Masker {
 
     /// A string that holds JSON, as tool arguments do, must still hold JSON afterwards.
     fn string(&mut self, text: &str, walk: Walk) -> Option<String> {
-        let documents_left = walk.documents_left.checked_sub(1).filter(|_| text.trim_start().starts_with(['{', '[']));
-        match documents_left.and_then(|left| Some((left, Document::parse(text.as_bytes(), NESTED_DEPTH).ok()?))) {
+        let documents_left = walk
+            .documents_left
+            .checked_sub(1)
+            .filter(|_| text.trim_start().starts_with(['{', '[']));
+        match documents_left
+            .and_then(|left| Some((left, Document::parse(text.as_bytes(), NESTED_DEPTH).ok()?)))
+        {
             Some((documents_left, document)) => {
                 let mut patch = Patch::default();
-                self.value(document.root(), Walk { numbers: true, documents_left }, &mut patch);
+                self.value(
+                    document.root(),
+                    Walk {
+                        numbers: true,
+                        documents_left,
+                    },
+                    &mut patch,
+                );
                 patch.apply(text)
             }
             None => self.text(text),

@@ -20,8 +20,11 @@ pub struct Outbox {
 impl Outbox {
     /// Queues a record, and charges its usage to its tenant if `metered`.
     pub fn push(&mut self, record: Record, metered: bool) {
-        if let Some((tenant, usage)) = record.tenant.as_ref().zip(record.usage).filter(|_| metered) {
-            self.report.settlement.charge(tenant.clone(), usage.input.saturating_add(usage.output));
+        if let Some((tenant, usage)) = record.tenant.as_ref().zip(record.usage).filter(|_| metered)
+        {
+            self.report
+                .settlement
+                .charge(tenant.clone(), usage.input.saturating_add(usage.output));
         }
         if self.report.records.len() < MAX_RECORDS {
             self.report.records.push(record);
@@ -60,9 +63,19 @@ impl Outbox {
     }
 
     /// Takes back what did not reach the sidecar.
-    pub fn restore(&mut self, Report { settlement, records, lost, held: _ }: Report) {
+    pub fn restore(
+        &mut self,
+        Report {
+            settlement,
+            records,
+            lost,
+            held: _,
+        }: Report,
+    ) {
         self.report.settlement.absorb(settlement);
         self.report.lost = self.report.lost.saturating_add(lost);
-        records.into_iter().for_each(|record| self.push(record, false));
+        records
+            .into_iter()
+            .for_each(|record| self.push(record, false));
     }
 }

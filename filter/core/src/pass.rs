@@ -1,6 +1,8 @@
-//! Exempts the tool loop's own model calls from a filter that stands between the sidecar and the model.
+//! Exempts the tool loop's own model calls from a filter that stands between the sidecar and the
+//! model.
 //!
-//! A pass is a keyed hash under the filter's token, which no client has. It holds for one URL, and briefly.
+//! A pass is a keyed hash under the filter's token, which no client has. It holds for one URL, and
+//! briefly.
 
 use signalbox_protocol::headers;
 
@@ -14,7 +16,8 @@ fn seal(token: &str, authority: &str, target: &str, expires: u64) -> blake3::Has
     blake3::keyed_hash(&key, format!("{expires}\n{authority}\n{target}").as_bytes())
 }
 
-/// A pass for a request to `authority` with the path and query `target`. `now` is in seconds since 1970.
+/// A pass for a request to `authority` with the path and query `target`. `now` is in seconds since
+/// 1970.
 pub fn issue(token: &str, authority: &str, target: &str, now: u64) -> String {
     let expires = now.saturating_add(LIFETIME_SECONDS);
     format!("{expires}.{}", seal(token, authority, target, expires))
@@ -25,11 +28,18 @@ pub fn is_shown(head: &Head, token: &str, now: impl FnOnce() -> u64) -> bool {
     let verify = || {
         let pass = head.text(headers::PASS)?;
         let (expires, shown) = pass.split_once('.')?;
-        let expires = expires.parse().ok().filter(|expires| now() <= *expires && !token.is_empty())?;
+        let expires = expires
+            .parse()
+            .ok()
+            .filter(|expires| now() <= *expires && !token.is_empty())?;
         // Hashes are compared in constant time.
         Some(
-            seal(token, &head.text(":authority")?, &head.text(":path")?, expires)
-                == shown.parse::<blake3::Hash>().ok()?,
+            seal(
+                token,
+                &head.text(":authority")?,
+                &head.text(":path")?,
+                expires,
+            ) == shown.parse::<blake3::Hash>().ok()?,
         )
     };
     verify().unwrap_or(false)

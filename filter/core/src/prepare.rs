@@ -1,4 +1,5 @@
-//! Makes a request ready for one upstream: masks it, adds the route's prompt and passages, fits it and patches it.
+//! Makes a request ready for one upstream: masks it, adds the route's prompt and passages, fits it
+//! and patches it.
 
 use signalbox_protocol::callout::Grounding;
 use signalbox_protocol::policy::{Api, Overflow, Window};
@@ -42,18 +43,40 @@ pub struct Prepared {
 
 impl Recipe<'_> {
     /// Applies the recipe. Masking comes first, since it changes the count.
-    pub fn apply(&self, conversation: &Conversation<'_>, mut masker: Option<&mut Masker>) -> Result<Prepared, Refusal> {
-        let masked = masker.as_mut().and_then(|masker| masker.request(conversation));
-        let mut clean =
-            |text: &str| masker.as_mut().and_then(|masker| masker.text(text)).unwrap_or_else(|| text.to_owned());
+    pub fn apply(
+        &self,
+        conversation: &Conversation<'_>,
+        mut masker: Option<&mut Masker>,
+    ) -> Result<Prepared, Refusal> {
+        let masked = masker
+            .as_mut()
+            .and_then(|masker| masker.request(conversation));
+        let mut clean = |text: &str| {
+            masker
+                .as_mut()
+                .and_then(|masker| masker.text(text))
+                .unwrap_or_else(|| text.to_owned())
+        };
         let prompt = self.prompt.map(&mut clean);
-        let passages = self.grounding.map(|grounding| passages::render(grounding, clean)).unwrap_or_default();
-        let Some(masked) = masked else { return self.fit(conversation, prompt.as_deref(), passages) };
+        let passages = self
+            .grounding
+            .map(|grounding| passages::render(grounding, clean))
+            .unwrap_or_default();
+        let Some(masked) = masked else {
+            return self.fit(conversation, prompt.as_deref(), passages);
+        };
 
         // The original was within the limit of depth, and masking adds none.
         let document = Document::parse(masked.as_bytes(), usize::MAX).map_err(ReadError::from)?;
-        let prepared = self.fit(&Conversation::read(&document, conversation.api)?, prompt.as_deref(), passages)?;
-        Ok(Prepared { body: prepared.body.or(Some(masked)), ..prepared })
+        let prepared = self.fit(
+            &Conversation::read(&document, conversation.api)?,
+            prompt.as_deref(),
+            passages,
+        )?;
+        Ok(Prepared {
+            body: prepared.body.or(Some(masked)),
+            ..prepared
+        })
     }
 
     fn fit(
@@ -62,29 +85,54 @@ impl Recipe<'_> {
         prompt: Option<&str>,
         mut passages: Vec<String>,
     ) -> Result<Prepared, Refusal> {
-        let question =
-            conversation.newest_user().and_then(|newest| conversation.texts(conversation.messages.get(newest)?).next());
+        let question = conversation.newest_user().and_then(|newest| {
+            conversation
+                .texts(conversation.messages.get(newest)?)
+                .next()
+        });
         passages.truncate(if question.is_some() { usize::MAX } else { 0 });
         // The closing tag is counted with the best passage, which is there whenever any is.
         if let Some(best) = passages.first_mut() {
             best.push_str(passages::CLOSING);
         }
-        let fitter = Fitter::new(Meter::new(self.counter, conversation, self.window), prompt, &passages);
+        let fitter = Fitter::new(
+            Meter::new(self.counter, conversation, self.window),
+            prompt,
+            &passages,
+        );
         let cuts = match self.window {
-            Some(window) => fitter.fit(window, self.overflow).map_err(|too_long| refuse(conversation.api, too_long))?,
+            Some(window) => fitter
+                .fit(window, self.overflow)
+                .map_err(|too_long| refuse(conversation.api, too_long))?,
             None => fitter.untouched(),
         };
 
         let mut patch = Patch::default();
         if let Some(model) = self.model {
-            patch.set_string(conversation.document.root(), "model", conversation.model, model);
+            patch.set_string(
+                conversation.document.root(),
+                "model",
+                conversation.model,
+                model,
+            );
         }
         if let Some(text) = &cuts.system_text {
-            add_system_text(&mut patch, conversation, text, self.counter.template().one_system_message);
+            add_system_text(
+                &mut patch,
+                conversation,
+                text,
+                self.counter.template().one_system_message,
+            );
         }
         if let Some(question) = question.filter(|_| cuts.passages > 0) {
-            let kept = passages.iter().take(cuts.passages).map(|text| text.trim_suffix(passages::CLOSING));
-            patch.insert(question.inside().start, escape(&kept.chain([passages::CLOSING]).collect::<String>()));
+            let kept = passages
+                .iter()
+                .take(cuts.passages)
+                .map(|text| text.trim_suffix(passages::CLOSING));
+            patch.insert(
+                question.inside().start,
+                escape(&kept.chain([passages::CLOSING]).collect::<String>()),
+            );
         }
         cut(&mut patch, conversation, &cuts);
         let trimmed = Trimmed {
@@ -102,11 +150,20 @@ impl Recipe<'_> {
 }
 
 /// Clients recognise these errors by their wording, so each follows its API's.
-fn refuse(api: Api, TooLong { input, reply, window }: TooLong) -> Refusal {
+fn refuse(
+    api: Api,
+    TooLong {
+        input,
+        reply,
+        window,
+    }: TooLong,
+) -> Refusal {
     let total = input.saturating_add(reply);
     let message = match api {
         Api::Messages => {
-            format!("prompt is too long: {total} tokens > {window} maximum ({input} of input, {reply} for the reply)")
+            format!(
+                "prompt is too long: {total} tokens > {window} maximum ({input} of input, {reply} for the reply)"
+            )
         }
         Api::Chat | Api::Responses => format!(
             "This model's maximum context length is {window} tokens. However, you requested {total} tokens \
@@ -117,7 +174,12 @@ fn refuse(api: Api, TooLong { input, reply, window }: TooLong) -> Refusal {
 }
 
 fn cut(patch: &mut Patch, conversation: &Conversation<'_>, cuts: &Cuts) {
-    let start = |position: usize| conversation.messages.get(position).map(|message| message.node.span().start);
+    let start = |position: usize| {
+        conversation
+            .messages
+            .get(position)
+            .map(|message| message.node.span().start)
+    };
     for run in cuts.dropped.chunk_by(|a, b| a.saturating_add(1) == *b) {
         // The last message always stays, so a run goes with the commas up to the next one.
         let next = run.last().and_then(|last| start(last.saturating_add(1)));
@@ -125,7 +187,10 @@ fn cut(patch: &mut Patch, conversation: &Conversation<'_>, cuts: &Cuts) {
             patch.replace(from..to, String::new());
         }
     }
-    let messages = cuts.shortened.iter().filter_map(|&position| conversation.messages.get(position));
+    let messages = cuts
+        .shortened
+        .iter()
+        .filter_map(|&position| conversation.messages.get(position));
     for piece in messages.flat_map(|message| conversation.pieces(message)) {
         if let Piece::Result(result) = piece
             && let Some(text) = shortened(*result)
@@ -136,27 +201,54 @@ fn cut(patch: &mut Patch, conversation: &Conversation<'_>, cuts: &Cuts) {
 }
 
 /// Puts `text` after the client's own system prompt.
-fn add_system_text(patch: &mut Patch, conversation: &Conversation<'_>, text: &str, one_system_message: bool) {
-    let extend =
-        |patch: &mut Patch, string: Node<'_>| patch.insert(string.inside().end, escape(&format!("\n\n{text}")));
+fn add_system_text(
+    patch: &mut Patch,
+    conversation: &Conversation<'_>,
+    text: &str,
+    one_system_message: bool,
+) {
+    let extend = |patch: &mut Patch, string: Node<'_>| {
+        patch.insert(string.inside().end, escape(&format!("\n\n{text}")))
+    };
     if conversation.api != Api::Chat {
-        return match conversation.instructions.as_ref().map(|message| (message.node, message.node.kind())) {
+        return match conversation
+            .instructions
+            .as_ref()
+            .map(|message| (message.node, message.node.kind()))
+        {
             Some((string, Kind::String)) => extend(patch, string),
-            Some((blocks, Kind::Array)) => {
-                patch.append(blocks, &format!(r#"{{"type":"text","text":{}}}"#, quote(text)))
-            }
+            Some((blocks, Kind::Array)) => patch.append(
+                blocks,
+                &format!(r#"{{"type":"text","text":{}}}"#, quote(text)),
+            ),
             other => {
                 let (_, key) = Conversation::keys(conversation.api);
-                patch.set_string(conversation.document.root(), key, other.map(|(node, _)| node), text);
+                patch.set_string(
+                    conversation.document.root(),
+                    key,
+                    other.map(|(node, _)| node),
+                    text,
+                );
             }
         };
     }
-    let leading = conversation.messages.iter().take_while(|message| message.role == Role::System);
-    if one_system_message && let Some(string) = leading.clone().flat_map(|message| conversation.texts(message)).last() {
+    let leading = conversation
+        .messages
+        .iter()
+        .take_while(|message| message.role == Role::System);
+    if one_system_message
+        && let Some(string) = leading
+            .clone()
+            .flat_map(|message| conversation.texts(message))
+            .last()
+    {
         return extend(patch, string);
     }
     let message = format!(r#"{{"role":"system","content":{}}}"#, quote(text));
-    match (conversation.messages.get(leading.count()), conversation.list) {
+    match (
+        conversation.messages.get(leading.count()),
+        conversation.list,
+    ) {
         (Some(next), _) => patch.insert(next.node.span().start, message + ","),
         (None, Some(list)) => patch.append(list, &message),
         (None, None) => {}

@@ -30,11 +30,21 @@ pub struct Count {
 
 impl Count {
     fn new(tokens: usize, exact: bool) -> Self {
-        Self { tokens: if exact { tokens } else { tokens.saturating_add(tokens.div_ceil(10)) }, exact }
+        Self {
+            tokens: if exact {
+                tokens
+            } else {
+                tokens.saturating_add(tokens.div_ceil(10))
+            },
+            exact,
+        }
     }
 
     fn plus(self, other: Self) -> Self {
-        Self { tokens: self.tokens.saturating_add(other.tokens), exact: self.exact && other.exact }
+        Self {
+            tokens: self.tokens.saturating_add(other.tokens),
+            exact: self.exact && other.exact,
+        }
     }
 }
 
@@ -53,14 +63,31 @@ impl Counter {
     }
 
     /// A counter for `vocabulary`.
-    pub fn new(Vocabulary { template, never_expands, tokenizer }: Vocabulary<'_>) -> Result<Self, TokenizerError> {
-        let tokenizer = tokenizers::from_json(tokenizer).map_err(|error| TokenizerError(error.to_string()))?;
-        Ok(Self { tokenizer: Some(TextCounter::new(tokenizer)), template, never_expands, cache: Cache::new() })
+    pub fn new(
+        Vocabulary {
+            template,
+            never_expands,
+            tokenizer,
+        }: Vocabulary<'_>,
+    ) -> Result<Self, TokenizerError> {
+        let tokenizer =
+            tokenizers::from_json(tokenizer).map_err(|error| TokenizerError(error.to_string()))?;
+        Ok(Self {
+            tokenizer: Some(TextCounter::new(tokenizer)),
+            template,
+            never_expands,
+            cache: Cache::new(),
+        })
     }
 
     /// A counter for a model whose tokenizer is not known.
     pub fn estimator() -> Self {
-        Self { tokenizer: None, template: Template::unknown(), never_expands: true, cache: Cache::new() }
+        Self {
+            tokenizer: None,
+            template: Template::unknown(),
+            never_expands: true,
+            cache: Cache::new(),
+        }
     }
 
     /// What the chat template adds.
@@ -75,13 +102,18 @@ impl Counter {
 
     /// The tokens of plain text, with no framing and no margin.
     pub fn text(&self, text: &str) -> usize {
-        self.tokenizer.as_ref().map_or_else(|| text::estimate(text), |tokenizer| tokenizer.count(text))
+        self.tokenizer
+            .as_ref()
+            .map_or_else(|| text::estimate(text), |tokenizer| tokenizer.count(text))
     }
 
     /// All that a model with this `window` will read of `conversation`.
     pub fn conversation(&self, conversation: &Conversation<'_>, window: Option<Window>) -> Count {
         let meter = Meter::new(self, conversation, window);
-        let messages = conversation.messages.iter().map(|message| meter.read(message, Reading::Message));
+        let messages = conversation
+            .messages
+            .iter()
+            .map(|message| meter.read(message, Reading::Message));
         messages.fold(meter.surroundings(None), Count::plus)
     }
 
@@ -96,8 +128,13 @@ impl Counter {
     /// The tokens of one message whose content is `text`.
     fn framed(&self, role: Role, text: &str) -> usize {
         let frame = self.frame(role);
-        let text = if self.template.trims { text.trim() } else { text };
-        self.text(&[&frame.before, text, &frame.after].concat()).saturating_add(frame.tokens as usize)
+        let text = if self.template.trims {
+            text.trim()
+        } else {
+            text
+        };
+        self.text(&[&frame.before, text, &frame.after].concat())
+            .saturating_add(frame.tokens as usize)
     }
 }
 
@@ -121,72 +158,124 @@ pub(crate) enum Reading {
 }
 
 impl<'c, 'a> Meter<'c, 'a> {
-    pub fn new(counter: &'c Counter, conversation: &'c Conversation<'a>, window: Option<Window>) -> Self {
-        Self { counter, conversation, media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens) }
+    pub fn new(
+        counter: &'c Counter,
+        conversation: &'c Conversation<'a>,
+        window: Option<Window>,
+    ) -> Self {
+        Self {
+            counter,
+            conversation,
+            media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens),
+        }
     }
 
     pub fn read(&self, message: &Message<'a>, reading: Reading) -> Count {
-        let tokens = self.counter.cache.get_or_count(message.node.raw(), reading as u64, || {
-            let results =
-                if matches!(reading, Reading::ShortenedMessage) { Results::Shortened } else { Results::Whole };
-            let mut text = String::with_capacity(message.node.span().len());
-            self.conversation.write_text(message, results, &mut text);
-            self.counter.framed(message.role, &text)
-        });
+        let tokens = self
+            .counter
+            .cache
+            .get_or_count(message.node.raw(), reading as u64, || {
+                let results = if matches!(reading, Reading::ShortenedMessage) {
+                    Results::Shortened
+                } else {
+                    Results::Whole
+                };
+                let mut text = String::with_capacity(message.node.span().len());
+                self.conversation.write_text(message, results, &mut text);
+                self.counter.framed(message.role, &text)
+            });
         let pieces = self.conversation.pieces(message);
         // Each server has its own way of showing calls and results to the model.
-        let is_plain = pieces.iter().all(|piece| matches!(piece, Piece::Text(_) | Piece::Media));
+        let is_plain = pieces
+            .iter()
+            .all(|piece| matches!(piece, Piece::Text(_) | Piece::Media));
         let media = pieces.iter().filter(|piece| matches!(piece, Piece::Media));
         let text = Count::new(tokens, self.counter.template.exact && is_plain);
-        media.fold(text, |sum, _| sum.plus(Count::new(self.media_tokens, false)))
+        media.fold(text, |sum, _| {
+            sum.plus(Count::new(self.media_tokens, false))
+        })
     }
 
     /// Everything outside the list of messages, with `addition` as one more system message.
     pub fn surroundings(&self, addition: Option<&str>) -> Count {
         let (counter, conversation) = (self.counter, self.conversation);
-        let instructions =
-            conversation.instructions.as_ref().filter(|message| !conversation.pieces(message).is_empty());
+        let instructions = conversation
+            .instructions
+            .as_ref()
+            .filter(|message| !conversation.pieces(message).is_empty());
         let opens_with_system = addition.is_some()
             || instructions.is_some()
-            || conversation.messages.first().is_some_and(|first| first.role == Role::System);
+            || conversation
+                .messages
+                .first()
+                .is_some_and(|first| first.role == Role::System);
         let template = &counter.template;
-        let opening = if opens_with_system { template.opening_with_system } else { template.opening_without_system };
+        let opening = if opens_with_system {
+            template.opening_with_system
+        } else {
+            template.opening_without_system
+        };
         let addition = addition.map(|text| {
-            let tokens =
-                counter.cache.get_or_count(text, Reading::Addition as u64, || counter.framed(Role::System, text));
+            let tokens = counter
+                .cache
+                .get_or_count(text, Reading::Addition as u64, || {
+                    counter.framed(Role::System, text)
+                });
             Count::new(tokens, template.exact)
         });
         let schemas = conversation.schemas.iter().map(|schema| {
-            let tokens = counter.cache.get_or_count(schema.raw(), Reading::Schema as u64, || {
-                let mut text = String::new();
-                write_structure(*schema, &mut text);
-                counter.text(&text)
-            });
-            Count::new(tokens.saturating_add(template.tools_preamble as usize), false)
+            let tokens = counter
+                .cache
+                .get_or_count(schema.raw(), Reading::Schema as u64, || {
+                    let mut text = String::new();
+                    write_structure(*schema, &mut text);
+                    counter.text(&text)
+                });
+            Count::new(
+                tokens.saturating_add(template.tools_preamble as usize),
+                false,
+            )
         });
         let instructions = instructions.map(|message| self.read(message, Reading::Instructions));
-        schemas.chain(instructions).chain(addition).fold(Count::new(opening as usize, template.exact), Count::plus)
+        schemas
+            .chain(instructions)
+            .chain(addition)
+            .fold(Count::new(opening as usize, template.exact), Count::plus)
     }
 
-    /// Text that is spliced into a message. Tokens can fall differently at its two ends, so each gets some slack.
+    /// Text that is spliced into a message. Tokens can fall differently at its two ends, so each
+    /// gets some slack.
     pub fn spliced(&self, text: &str) -> usize {
-        let tokens = self.counter.cache.get_or_count(text, Reading::Spliced as u64, || self.counter.text(text));
+        let tokens = self
+            .counter
+            .cache
+            .get_or_count(text, Reading::Spliced as u64, || self.counter.text(text));
         Count::new(tokens.saturating_add(2), self.counter.template.exact).tokens
     }
 
-    /// A number that the count cannot exceed with `added_bytes` more of text, found without tokenizing.
+    /// A number that the count cannot exceed with `added_bytes` more of text, found without
+    /// tokenizing.
     pub fn upper_bound(&self, added_bytes: usize) -> Option<usize> {
         let (conversation, template) = (self.conversation, &self.counter.template);
         let body = conversation.document.text();
-        if !self.counter.never_expands && (!body.is_ascii() || body.contains("\\u") || added_bytes > 0) {
+        if !self.counter.never_expands
+            && (!body.is_ascii() || body.contains("\\u") || added_bytes > 0)
+        {
             return None;
         }
         let frame = |frame: &Frame| {
-            (frame.tokens as usize).saturating_add(frame.before.len()).saturating_add(frame.after.len())
+            (frame.tokens as usize)
+                .saturating_add(frame.before.len())
+                .saturating_add(frame.after.len())
         };
-        let widest_frame = frame(&template.system).max(frame(&template.user)).max(frame(&template.assistant));
-        let pieces =
-            conversation.instructions.iter().chain(&conversation.messages).flat_map(|m| conversation.pieces(m));
+        let widest_frame = frame(&template.system)
+            .max(frame(&template.user))
+            .max(frame(&template.assistant));
+        let pieces = conversation
+            .instructions
+            .iter()
+            .chain(&conversation.messages)
+            .flat_map(|m| conversation.pieces(m));
         let content = pieces.map(|piece| match piece {
             Piece::Text(node) | Piece::Result(node) | Piece::Thought(node) => node.span().len(),
             // Writing it out adds a space after every comma and colon.
@@ -194,13 +283,20 @@ impl<'c, 'a> Meter<'c, 'a> {
             Piece::Media => self.media_tokens,
             Piece::Calls(_) | Piece::Answers(_) => 0,
         });
-        let schemas = conversation.schemas.iter().map(|schema| schema.span().len().saturating_mul(2));
+        let schemas = conversation
+            .schemas
+            .iter()
+            .map(|schema| schema.span().len().saturating_mul(2));
         let fixed = [
             added_bytes,
             // One more for each message's margin, which rounds up.
-            widest_frame.saturating_add(1).saturating_mul(conversation.messages.len().saturating_add(2)),
+            widest_frame
+                .saturating_add(1)
+                .saturating_mul(conversation.messages.len().saturating_add(2)),
             (template.tools_preamble as usize).saturating_mul(conversation.schemas.len()),
-            template.opening_with_system.max(template.opening_without_system) as usize,
+            template
+                .opening_with_system
+                .max(template.opening_without_system) as usize,
         ];
         Some(Count::new(sum(content.chain(schemas).chain(fixed)), false).tokens)
     }

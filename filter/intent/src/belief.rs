@@ -1,4 +1,5 @@
-//! Probabilities over intents: where they come from, how the conversation sways them, and which intent wins.
+//! Probabilities over intents: where they come from, how the conversation sways them, and which
+//! intent wins.
 
 use signalbox_protocol::understand::parts::Calibration;
 use signalbox_protocol::understand::{FollowUp, OTHER, Score, Understanding};
@@ -10,8 +11,8 @@ pub const SHORTLIST: usize = 5;
 
 /// How much likelier the conversation's intent makes itself, and the weight that it has besides.
 ///
-/// Conversations tend to stay on their subject, which settles near ties. A follow-up also takes the conversation's
-/// intent unless it clearly has one of its own.
+/// Conversations tend to stay on their subject, which settles near ties. A follow-up also takes the
+/// conversation's intent unless it clearly has one of its own.
 fn sway(follow_up: FollowUp) -> (f32, f32) {
     match follow_up {
         FollowUp::No => (4.0, 0.0),
@@ -43,7 +44,9 @@ pub fn shortlist(logits: &[f32]) -> impl Iterator<Item = usize> + use<> {
             }
         }
     }
-    best.into_iter().map(|(intent, _)| intent).filter(|&intent| intent != usize::MAX)
+    best.into_iter()
+        .map(|(intent, _)| intent)
+        .filter(|&intent| intent != usize::MAX)
 }
 
 /// The dot product.
@@ -59,17 +62,28 @@ pub(super) fn larger(a: f32, b: f32) -> f32 {
 /// Turns logits into probabilities.
 pub fn softmax(logits: &mut [f32]) {
     let highest = logits.iter().copied().fold(f32::NEG_INFINITY, larger);
-    logits.iter_mut().for_each(|logit| *logit = (*logit - highest).exp());
+    logits
+        .iter_mut()
+        .for_each(|logit| *logit = (*logit - highest).exp());
     let sum: f32 = logits.iter().sum();
     logits.iter_mut().for_each(|logit| *logit /= sum);
 }
 
-/// Each candidate's probability if the text is in scope, and the inputs to the question whether it is.
+/// Each candidate's probability if the text is in scope, and the inputs to the question whether it
+/// is.
 pub fn rank(candidates: &[Candidate], weights: &[f32; 3]) -> (Vec<f32>, [f32; 5]) {
-    let mut shares: Vec<f32> = candidates.iter().map(|candidate| dot(&candidate.measures, weights)).collect();
+    let mut shares: Vec<f32> = candidates
+        .iter()
+        .map(|candidate| dot(&candidate.measures, weights))
+        .collect();
     softmax(&mut shares);
-    let winner = candidates.iter().zip(&shares).max_by(|a, b| a.1.total_cmp(b.1));
-    let ([a, b, c], share) = winner.map_or(([0.0; 3], 0.0), |(candidate, &share)| (candidate.measures, share));
+    let winner = candidates
+        .iter()
+        .zip(&shares)
+        .max_by(|a, b| a.1.total_cmp(b.1));
+    let ([a, b, c], share) = winner.map_or(([0.0; 3], 0.0), |(candidate, &share)| {
+        (candidate.measures, share)
+    });
     (shares, [a, b, c, share, 1.0])
 }
 
@@ -81,7 +95,10 @@ impl<'a> Belief<'a> {
     /// Adds up the weights of each intent and scales them to sum to one.
     pub fn new(weights: impl IntoIterator<Item = (&'a str, f32)>) -> Self {
         let mut merged: Vec<(&str, f32)> = Vec::with_capacity(2 * SHORTLIST);
-        for (intent, weight) in weights.into_iter().filter(|&(_, weight)| weight > 0.0 && weight.is_finite()) {
+        for (intent, weight) in weights
+            .into_iter()
+            .filter(|&(_, weight)| weight > 0.0 && weight.is_finite())
+        {
             match merged.iter_mut().find(|(known, _)| *known == intent) {
                 Some((_, sum)) => *sum += weight,
                 None => merged.push((intent, weight)),
@@ -103,22 +120,32 @@ impl<'a> Belief<'a> {
     }
 
     /// The belief that a tier's shortlist warrants.
-    pub fn calibrated(candidates: &[Candidate], calibration: &Calibration, name: impl Fn(usize) -> &'a str) -> Self {
+    pub fn calibrated(
+        candidates: &[Candidate],
+        calibration: &Calibration,
+        name: impl Fn(usize) -> &'a str,
+    ) -> Self {
         let (shares, evidence) = rank(candidates, &calibration.ranking);
         let in_scope = 1.0 / (1.0 + (-dot(&evidence, &calibration.scope)).exp());
-        let intents = candidates.iter().zip(shares).map(|(it, share)| (name(it.intent), share * in_scope));
+        let intents = candidates
+            .iter()
+            .zip(shares)
+            .map(|(it, share)| (name(it.intent), share * in_scope));
         Self::new(intents.chain([(OTHER, 1.0 - in_scope)]))
     }
 
-    /// Whether any context could change the verdict. Most messages are too clear, and their history is never read.
+    /// Whether any context could change the verdict. Most messages are too clear, and their history
+    /// is never read.
     pub fn can_be_swayed(&self, follow_up: FollowUp) -> bool {
         let (persistence, inherited) = sway(follow_up);
         let (mut own, unplaced) = self.placed(follow_up);
-        let [best, next] = [own.next(), own.next()].map(|it| it.map_or(0.0, |(_, probability)| probability));
+        let [best, next] =
+            [own.next(), own.next()].map(|it| it.map_or(0.0, |(_, probability)| probability));
         next * (1.0 + persistence) + inherited + unplaced > best
     }
 
-    /// The belief about a message, given the `context`: the belief about the conversation before it.
+    /// The belief about a message, given the `context`: the belief about the conversation before
+    /// it.
     #[must_use]
     pub fn in_context(self, context: &Self, follow_up: FollowUp) -> Self {
         if context.0.is_empty() {
@@ -126,15 +153,36 @@ impl<'a> Belief<'a> {
         }
         let (persistence, inherited) = sway(follow_up);
         let (own, unplaced) = self.placed(follow_up);
-        let swayed = own.map(|(intent, own)| (intent, own * (1.0 + persistence * context.probability(intent))));
-        Self::new(swayed.chain(context.iter().map(|(intent, share)| (intent, share * (inherited + unplaced)))))
+        let swayed = own.map(|(intent, own)| {
+            (
+                intent,
+                own * (1.0 + persistence * context.probability(intent)),
+            )
+        });
+        Self::new(
+            swayed.chain(
+                context
+                    .iter()
+                    .map(|(intent, share)| (intent, share * (inherited + unplaced))),
+            ),
+        )
     }
 
-    /// The intents that stand, and the probability that is left: a follow-up is not out of scope for saying so little.
+    /// The intents that stand, and the probability that is left: a follow-up is not out of scope
+    /// for saying so little.
     fn placed(&self, follow_up: FollowUp) -> (impl Iterator<Item = (&'a str, f32)>, f32) {
         let stands_alone = follow_up == FollowUp::No;
-        let own = self.iter().filter(move |&(intent, _)| intent != OTHER || stands_alone);
-        (own, if stands_alone { 0.0 } else { self.probability(OTHER) })
+        let own = self
+            .iter()
+            .filter(move |&(intent, _)| intent != OTHER || stands_alone);
+        (
+            own,
+            if stands_alone {
+                0.0
+            } else {
+                self.probability(OTHER)
+            },
+        )
     }
 
     /// Each intent with its probability.
@@ -144,7 +192,10 @@ impl<'a> Belief<'a> {
 
     /// How likely `intent` is.
     pub fn probability(&self, intent: &str) -> f32 {
-        self.0.iter().find(|(known, _)| *known == intent).map_or(0.0, |&(_, probability)| probability)
+        self.0
+            .iter()
+            .find(|(known, _)| *known == intent)
+            .map_or(0.0, |&(_, probability)| probability)
     }
 
     /// The likeliest intent.
@@ -154,21 +205,34 @@ impl<'a> Belief<'a> {
 
     /// The likeliest intent but for `other`.
     pub fn best_in_scope(&self) -> (&'a str, f32) {
-        self.0.iter().copied().find(|(intent, _)| *intent != OTHER).unwrap_or((OTHER, 0.0))
+        self.0
+            .iter()
+            .copied()
+            .find(|(intent, _)| *intent != OTHER)
+            .unwrap_or((OTHER, 0.0))
     }
 
-    /// The intent that wins, and its probability. `accept` is the least that the likeliest intent needs, if it is set.
+    /// The intent that wins, and its probability. `accept` is the least that the likeliest intent
+    /// needs, if it is set.
     pub fn verdict(&self, accept: Option<f32>) -> (&'a str, f32) {
         let (best, out_of_scope) = (self.best_in_scope(), self.probability(OTHER));
         let is_accepted = best.0 != OTHER && best.1 >= accept.unwrap_or(out_of_scope);
-        if is_accepted { best } else { (OTHER, out_of_scope) }
+        if is_accepted {
+            best
+        } else {
+            (OTHER, out_of_scope)
+        }
     }
 
     /// Writes the verdict into `understanding`, under the `model`'s thresholds.
     pub fn settle(&self, model: Option<&Model>, understanding: &mut Understanding) {
         let accept = model.and_then(|model| model.intent(self.best_in_scope().0)?.accept);
         let (intent, confidence) = self.verdict(accept);
-        let entropy: f32 = self.0.iter().map(|&(_, share)| -share * larger(share, f32::MIN_POSITIVE).ln()).sum();
+        let entropy: f32 = self
+            .0
+            .iter()
+            .map(|&(_, share)| -share * larger(share, f32::MIN_POSITIVE).ln())
+            .sum();
         intent.clone_into(&mut understanding.intent);
         understanding.confidence = confidence;
         understanding.entropy = (entropy.abs() / (SHORTLIST as f32 + 1.0).ln()).clamp(0.0, 1.0);
@@ -178,11 +242,20 @@ impl<'a> Belief<'a> {
     /// The belief as it travels.
     pub fn scores(&self) -> Vec<Score> {
         let best = self.0.iter().take(const { SHORTLIST + 1 });
-        best.map(|&(intent, probability)| Score { intent: intent.to_owned(), probability }).collect()
+        best.map(|&(intent, probability)| Score {
+            intent: intent.to_owned(),
+            probability,
+        })
+        .collect()
     }
 
     /// The belief that has travelled.
     pub fn from_scores(scores: &'a [Score]) -> Self {
-        Self::new(scores.iter().take(2 * SHORTLIST).map(|score| (score.intent.as_str(), score.probability)))
+        Self::new(
+            scores
+                .iter()
+                .take(2 * SHORTLIST)
+                .map(|score| (score.intent.as_str(), score.probability)),
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! Rewrites the newest user message and classifies its intent.
 //!
-//! The cost is bounded whatever the conversation holds: only the two ends of a message are read, and only a few turns.
+//! The cost is bounded whatever the conversation holds: only the two ends of a message are read,
+//! and only a few turns.
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -51,7 +52,8 @@ fn turns(history: &dyn History) -> impl Iterator<Item = Turn<'_>> {
     (0..TURNS).map_while(|back| history.turn(back))
 }
 
-/// Rewrites and classifies `text`, the newest user message. A follow-up's query is left for [`complete`].
+/// Rewrites and classifies `text`, the newest user message. A follow-up's query is left for
+/// [`complete`].
 pub fn understand(
     rewriter: &Rewriter,
     rules: &Rules,
@@ -59,15 +61,35 @@ pub fn understand(
     text: &str,
     history: &dyn History,
 ) -> Understanding {
-    let classifier = Classifier { rewriter, rules, model };
+    let classifier = Classifier {
+        rewriter,
+        rules,
+        model,
+    };
     let query = rewriter.rewrite(text);
     let (complexity, priority) = rules.signals(&query, text.len());
-    let Reading { belief, language, captures, classified } = classifier.read(&query);
-    let tier = if captures.is_some() { Tier::Rule } else { Tier::Filter };
+    let Reading {
+        belief,
+        language,
+        captures,
+        classified,
+    } = classifier.read(&query);
+    let tier = if captures.is_some() {
+        Tier::Rule
+    } else {
+        Tier::Filter
+    };
 
-    let follow_up = history.turn(0).map_or(FollowUp::No, |_| follow_up::kind(&query));
+    let follow_up = history
+        .turn(0)
+        .map_or(FollowUp::No, |_| follow_up::kind(&query));
     let context = if tier == Tier::Filter && belief.can_be_swayed(follow_up) {
-        classifier.context(&mut turns(history).filter(|turn| turn.from_user).take(CONTEXT_MESSAGES), follow_up)
+        classifier.context(
+            &mut turns(history)
+                .filter(|turn| turn.from_user)
+                .take(CONTEXT_MESSAGES),
+            follow_up,
+        )
     } else {
         Belief::default()
     };
@@ -81,22 +103,30 @@ pub fn understand(
         follow_up,
         ..Understanding::default()
     };
-    belief.in_context(&context, follow_up).settle(model, &mut understanding);
+    belief
+        .in_context(&context, follow_up)
+        .settle(model, &mut understanding);
     if tier == Tier::Filter && model.is_some_and(|model| model.is_unsure(&understanding)) {
-        understanding.doubt = Some(Doubt { text: classified.to_owned(), context: context.scores() });
+        understanding.doubt = Some(Doubt {
+            text: classified.to_owned(),
+            context: context.scores(),
+        });
     }
-    understanding.wants_sidecar = understanding.doubt.is_some() || (rewriter.has_llm() && follow_up != FollowUp::No);
+    understanding.wants_sidecar =
+        understanding.doubt.is_some() || (rewriter.has_llm() && follow_up != FollowUp::No);
     understanding.query = query.into_string();
     understanding
 }
 
-/// Readies the query for a search: makes a follow-up self-contained, and finds the related keywords.
+/// Readies the query for a search: makes a follow-up self-contained, and finds the related
+/// keywords.
 ///
 /// It reads every recent turn, so a request that searches for nothing goes without.
 pub fn complete(rewriter: &Rewriter, understanding: &mut Understanding, history: &dyn History) {
     if understanding.follow_up != FollowUp::No
         && rewriter.resolves_follow_ups()
-        && let Some(resolved) = Message::parse(&Text::new(understanding.query.clone())).resolve(rewriter, history)
+        && let Some(resolved) =
+            Message::parse(&Text::new(understanding.query.clone())).resolve(rewriter, history)
     {
         understanding.query = resolved;
     }
@@ -128,15 +158,37 @@ impl<'a> Classifier<'a> {
             }
             (None, None) => (Belief::certain(OTHER), text.view(), None),
         };
-        Reading { belief, language: view.language(), captures, classified: view.as_str() }
+        Reading {
+            belief,
+            language: view.language(),
+            captures,
+            classified: view.as_str(),
+        }
     }
 
-    /// The intent of the conversation as of the first of `earlier`, going back only while a message needs it.
-    fn context(&self, earlier: &mut dyn Iterator<Item = Turn<'_>>, needed_by: FollowUp) -> Belief<'a> {
-        let Some(turn) = earlier.next() else { return Belief::default() };
-        let start = if needed_by == FollowUp::No { turn.text.len().saturating_sub(GLANCE) } else { 0 };
-        let text = self.rewriter.rewrite(turn.text.get(turn.text.ceil_char_boundary(start)..).unwrap_or_default());
-        let Reading { belief, captures, .. } = self.read(&text);
+    /// The intent of the conversation as of the first of `earlier`, going back only while a message
+    /// needs it.
+    fn context(
+        &self,
+        earlier: &mut dyn Iterator<Item = Turn<'_>>,
+        needed_by: FollowUp,
+    ) -> Belief<'a> {
+        let Some(turn) = earlier.next() else {
+            return Belief::default();
+        };
+        let start = if needed_by == FollowUp::No {
+            turn.text.len().saturating_sub(GLANCE)
+        } else {
+            0
+        };
+        let text = self.rewriter.rewrite(
+            turn.text
+                .get(turn.text.ceil_char_boundary(start)..)
+                .unwrap_or_default(),
+        );
+        let Reading {
+            belief, captures, ..
+        } = self.read(&text);
         let follow_up = follow_up::kind(&text);
         if captures.is_none() && belief.can_be_swayed(follow_up) {
             belief.in_context(&self.context(earlier, needed_by), follow_up)

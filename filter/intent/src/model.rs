@@ -5,7 +5,9 @@ mod layer;
 pub mod matrix;
 pub mod postings;
 
-use signalbox_protocol::understand::parts::{ByScript, Calibration, IntentEntry, LoadError, ModelPart, Part};
+use signalbox_protocol::understand::parts::{
+    ByScript, Calibration, IntentEntry, LoadError, ModelPart, Part,
+};
 use signalbox_protocol::understand::{Language, OTHER, Understanding};
 
 use self::layer::Layer;
@@ -15,7 +17,8 @@ use super::belief::{Belief, Candidate, SHORTLIST, larger, shortlist};
 use super::table::{Key, Table};
 use super::text::View;
 
-/// An intent whose logit is this far behind cannot win, so it is given the last nearness instead of its own.
+/// An intent whose logit is this far behind cannot win, so it is given the last nearness instead of
+/// its own.
 const HOPELESS: f32 = 4.0;
 
 /// Word vectors distilled from the encoder, n-gram weights, and a linear layer that tract runs.
@@ -36,7 +39,8 @@ pub struct Model {
 pub struct Evidence {
     /// One for each intent.
     pub logits: Vec<f32>,
-    /// The likeliest intents, measured by logit, nearness to their examples and the share of n-grams that are known.
+    /// The likeliest intents, measured by logit, nearness to their examples and the share of
+    /// n-grams that are known.
     pub candidates: Vec<Candidate>,
 }
 
@@ -48,23 +52,41 @@ impl Model {
 
     /// Checks a decoded part and readies it to run.
     pub fn new(part: ModelPart) -> Result<Self, LoadError> {
-        let (vectors, head, prototypes) =
-            (Matrix::new(part.vectors)?, Matrix::new(part.head)?, Matrix::new(part.prototypes)?);
+        let (vectors, head, prototypes) = (
+            Matrix::new(part.vectors)?,
+            Matrix::new(part.head)?,
+            Matrix::new(part.prototypes)?,
+        );
         let has_head = vectors.width() > 0 && !part.intents.is_empty();
         if has_head
-            && (head.rows(), head.width(), prototypes.width()) != (part.intents.len(), vectors.width(), vectors.width())
+            && (head.rows(), head.width(), prototypes.width())
+                != (part.intents.len(), vectors.width(), vectors.width())
         {
-            return Err(LoadError::Damaged("its matrices differ in shape".to_owned()));
+            return Err(LoadError::Damaged(
+                "its matrices differ in shape".to_owned(),
+            ));
         }
-        let head = has_head.then(|| Layer::new(&head)).transpose().map_err(|it| LoadError::Damaged(it.to_string()))?;
+        let head = has_head
+            .then(|| Layer::new(&head))
+            .transpose()
+            .map_err(|it| LoadError::Damaged(it.to_string()))?;
         Ok(Self {
-            by_name: Table::new(part.intents.iter().enumerate().map(|(at, it)| (Key::of(&it.name), at as u32))),
+            by_name: Table::new(
+                part.intents
+                    .iter()
+                    .enumerate()
+                    .map(|(at, it)| (Key::of(&it.name), at as u32)),
+            ),
             intents: part.intents,
             pieces: Table(part.pieces),
             vectors,
             head,
             prototypes,
-            postings: Postings { grams: Table(part.grams), records: part.postings, scale: part.posting_scale },
+            postings: Postings {
+                grams: Table(part.grams),
+                records: part.postings,
+                scale: part.posting_scale,
+            },
             calibration: part.calibration,
         })
     }
@@ -72,32 +94,52 @@ impl Model {
     /// Runs the model.
     pub fn weigh(&self, text: View<'_>) -> Evidence {
         let pooled = self.head.as_ref().map(|head| (head, self.pool(text)));
-        let logits = pooled.as_ref().and_then(|(head, pooled)| head.run(pooled).ok());
+        let logits = pooled
+            .as_ref()
+            .and_then(|(head, pooled)| head.run(pooled).ok());
         let mut logits = logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
         let known = self.postings.add(text, &mut logits);
-        let direction = pooled.map(|(_, pooled)| matrix::fixed_point(&pooled)).unwrap_or_default();
+        let direction = pooled
+            .map(|(_, pooled)| matrix::fixed_point(&pooled))
+            .unwrap_or_default();
         let mut candidates: Vec<Candidate> = Vec::with_capacity(SHORTLIST);
-        for (intent, &logit) in shortlist(&logits).filter_map(|intent| Some((intent, logits.get(intent)?))) {
-            let nearness = match candidates.first().zip(candidates.last()).map(|(a, b)| (a.measures, b.measures)) {
+        for (intent, &logit) in
+            shortlist(&logits).filter_map(|intent| Some((intent, logits.get(intent)?)))
+        {
+            let nearness = match candidates
+                .first()
+                .zip(candidates.last())
+                .map(|(a, b)| (a.measures, b.measures))
+            {
                 Some(([best, ..], [_, nearness, _])) if best - logit > HOPELESS => nearness,
                 _ => self.nearness(intent, &direction),
             };
-            candidates.push(Candidate { intent, measures: [logit, nearness, known] });
+            candidates.push(Candidate {
+                intent,
+                measures: [logit, nearness, known],
+            });
         }
         Evidence { logits, candidates }
     }
 
     /// The cosine between a text and the nearest of an intent's prototypes.
     fn nearness(&self, intent: usize, direction: &[i16]) -> f32 {
-        let count = self.prototypes.rows().checked_div(self.intents.len()).unwrap_or(0);
+        let count = self
+            .prototypes
+            .rows()
+            .checked_div(self.intents.len())
+            .unwrap_or(0);
         let rows = (intent.saturating_mul(count)..).take(count);
-        rows.map(|row| self.prototypes.dot(row, direction)).fold(0.0, larger)
+        rows.map(|row| self.prototypes.dot(row, direction))
+            .fold(0.0, larger)
     }
 
     /// The direction of the sum of the text's word vectors.
     fn pool(&self, text: View<'_>) -> Vec<f32> {
         let mut pooled = vec![0.0; self.vectors.width()];
-        features::pieces(&self.pieces, text, |row, weight| self.vectors.add_row(row as usize, weight, &mut pooled));
+        features::pieces(&self.pieces, text, |row, weight| {
+            self.vectors.add_row(row as usize, weight, &mut pooled)
+        });
         matrix::normalise(&mut pooled);
         pooled
     }
@@ -108,7 +150,9 @@ impl Model {
             return Belief::certain(OTHER);
         }
         let calibration = self.calibration.get(text.language() == Language::Zh);
-        Belief::calibrated(&self.weigh(text).candidates, calibration, |intent| self.name(intent))
+        Belief::calibrated(&self.weigh(text).candidates, calibration, |intent| {
+            self.name(intent)
+        })
     }
 
     /// The name of the intent at a position.
@@ -121,11 +165,18 @@ impl Model {
         self.intents.get(self.by_name.get(Key::of(name))? as usize)
     }
 
-    /// Whether a later tier should be asked. The threshold is that of the likeliest intent, even if `other` won.
+    /// Whether a later tier should be asked. The threshold is that of the likeliest intent, even if
+    /// `other` won.
     pub(super) fn is_unsure(&self, understanding: &Understanding) -> bool {
-        let likeliest = understanding.scores.iter().find(|score| score.intent != OTHER);
-        likeliest.and_then(|score| self.intent(&score.intent)).is_some_and(|intent| {
-            understanding.confidence < *intent.escalate.get(understanding.language == Language::Zh)
-        })
+        let likeliest = understanding
+            .scores
+            .iter()
+            .find(|score| score.intent != OTHER);
+        likeliest
+            .and_then(|score| self.intent(&score.intent))
+            .is_some_and(|intent| {
+                understanding.confidence
+                    < *intent.escalate.get(understanding.language == Language::Zh)
+            })
     }
 }

@@ -13,7 +13,8 @@ const CONTINUES: u32 = 1 << 31;
 /// The value of a start that is no phrase itself.
 const NO_VALUE: u32 = !CONTINUES;
 
-/// A trie of tokens, laid out in a hash table: the cost of a search does not depend on how many phrases there are.
+/// A trie of tokens, laid out in a hash table: the cost of a search does not depend on how many
+/// phrases there are.
 #[derive(Debug, Clone, Default)]
 pub struct Phrases(pub Table);
 
@@ -23,7 +24,9 @@ impl Phrases {
         let mut entries = BTreeMap::new();
         for (phrase, value) in phrases {
             let text = Text::new(normalise(phrase));
-            let Some((last, start)) = text.view().tokens.split_last() else { continue };
+            let Some((last, start)) = text.view().tokens.split_last() else {
+                continue;
+            };
             let mut key = Key::EMPTY;
             for token in start {
                 key = key.then(token.key);
@@ -40,7 +43,8 @@ impl Phrases {
         self.0.0
     }
 
-    /// The longest phrase that starts at token `start` and cuts no identifier in two: where it ends, and its value.
+    /// The longest phrase that starts at token `start` and cuts no identifier in two: where it
+    /// ends, and its value.
     pub fn at(&self, tokens: &[Token], start: usize) -> Option<(usize, u32)> {
         let mut key = Key::EMPTY;
         let mut longest = None;
@@ -58,17 +62,22 @@ impl Phrases {
     }
 
     /// Every phrase, leftmost and longest first, with none overlapping.
-    pub fn find<'a>(&'a self, tokens: &'a [Token]) -> impl Iterator<Item = (Range<usize>, u32)> + 'a {
+    pub fn find<'a>(
+        &'a self,
+        tokens: &'a [Token],
+    ) -> impl Iterator<Item = (Range<usize>, u32)> + 'a {
         let mut next = if self.0.is_empty() { tokens.len() } else { 0 };
         std::iter::from_fn(move || {
-            let (start, (end, value)) = (next..tokens.len()).find_map(|at| Some((at, self.at(tokens, at)?)))?;
+            let (start, (end, value)) =
+                (next..tokens.len()).find_map(|at| Some((at, self.at(tokens, at)?)))?;
             next = end;
             Some((start..end, value))
         })
     }
 }
 
-/// Whether the gap before token `at` lies within something like `ORA-01555`, `v2.3.1`, `user_id` or `C++`.
+/// Whether the gap before token `at` lies within something like `ORA-01555`, `v2.3.1`, `user_id` or
+/// `C++`.
 pub(super) fn splits_identifier(tokens: &[Token], at: usize) -> bool {
     let joins = |start: Option<usize>| match start.and_then(|start| tokens.get(start..)) {
         Some([left, mark, right, ..]) => {

@@ -31,25 +31,52 @@ pub fn glossary<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> (B
         let offset = terms.len() as u32;
         terms.push_str(&normalise(term).replace('\n', " "));
         terms.push('\n');
-        // A term that contains its alias maps to itself, or "pay service" would become "pay service service".
+        // A term that contains its alias maps to itself, or "pay service" would become "pay service
+        // service".
         if term.to_lowercase().contains(&alias.to_lowercase()) {
             expansions.push((term, offset));
         }
-        let is_acronym = alias.bytes().all(|byte| byte.is_ascii_uppercase()) && follow_up::is_everyday_word(alias);
-        aliases.push((alias, if is_acronym { offset | CAPITALS_ONLY } else { offset }));
+        let is_acronym = alias.bytes().all(|byte| byte.is_ascii_uppercase())
+            && follow_up::is_everyday_word(alias);
+        aliases.push((
+            alias,
+            if is_acronym {
+                offset | CAPITALS_ONLY
+            } else {
+                offset
+            },
+        ));
     }
-    (Phrases::new(expansions.into_iter().chain(aliases)).into_blob(), terms)
+    (
+        Phrases::new(expansions.into_iter().chain(aliases)).into_blob(),
+        terms,
+    )
 }
 
 impl Rewriter {
     /// Loads the bundle's part.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        let RewriterPart { aliases, terms, patterns, follow_ups, llm } = RewriterPart::decode(bytes)?;
-        let patterns = patterns.into_iter().map(|(pattern, replacement)| Ok((Regex::new(&pattern)?, replacement)));
-        let patterns =
-            patterns.collect::<Result<_, regex::Error>>().map_err(|it| LoadError::Damaged(it.to_string()))?;
+        let RewriterPart {
+            aliases,
+            terms,
+            patterns,
+            follow_ups,
+            llm,
+        } = RewriterPart::decode(bytes)?;
+        let patterns = patterns
+            .into_iter()
+            .map(|(pattern, replacement)| Ok((Regex::new(&pattern)?, replacement)));
+        let patterns = patterns
+            .collect::<Result<_, regex::Error>>()
+            .map_err(|it| LoadError::Damaged(it.to_string()))?;
         follow_up::prepare();
-        Ok(Self { aliases: Phrases(Table(aliases)), terms, patterns, follow_ups, llm })
+        Ok(Self {
+            aliases: Phrases(Table(aliases)),
+            terms,
+            patterns,
+            follow_ups,
+            llm,
+        })
     }
 
     /// All rewriting that needs no history.
@@ -72,10 +99,18 @@ impl Rewriter {
         let mut copied = 0;
         for (tokens, value) in self.aliases.find(view.tokens) {
             let alias = view.slice(tokens);
-            let term = self.terms.get((value & !CAPITALS_ONLY) as usize..)?.lines().next()?;
-            let is_everyday_word = value & CAPITALS_ONLY != 0 && alias.as_str().contains(char::is_lowercase);
+            let term = self
+                .terms
+                .get((value & !CAPITALS_ONLY) as usize..)?
+                .lines()
+                .next()?;
+            let is_everyday_word =
+                value & CAPITALS_ONLY != 0 && alias.as_str().contains(char::is_lowercase);
             if !is_everyday_word && replaced.len().saturating_add(term.len()) < LONGEST_QUERY {
-                join(&mut replaced, view.between(copied..alias.tokens.first()?.start));
+                join(
+                    &mut replaced,
+                    view.between(copied..alias.tokens.first()?.start),
+                );
                 join(&mut replaced, term);
                 copied = alias.tokens.last()?.end;
             }
@@ -95,7 +130,8 @@ impl Rewriter {
     }
 }
 
-/// Appends `more`, with a space if two Latin words would otherwise run together, as they can amid Chinese.
+/// Appends `more`, with a space if two Latin words would otherwise run together, as they can amid
+/// Chinese.
 pub(super) fn join(text: &mut String, more: &str) {
     let is_letter = |letter: char| letter.is_ascii_alphanumeric();
     if text.ends_with(is_letter) && more.starts_with(is_letter) {

@@ -34,8 +34,15 @@ pub enum Cue {
 }
 
 impl Cue {
-    const ALL: [Self; 7] =
-        [Self::Explanation, Self::Reasoning, Self::Complex, Self::Negation, Self::Low, Self::High, Self::Urgent];
+    const ALL: [Self; 7] = [
+        Self::Explanation,
+        Self::Reasoning,
+        Self::Complex,
+        Self::Negation,
+        Self::Low,
+        Self::High,
+        Self::Urgent,
+    ];
 }
 
 pub(super) fn read(cues: &Phrases, text: View<'_>, message_bytes: usize) -> (Complexity, Priority) {
@@ -44,15 +51,24 @@ pub(super) fn read(cues: &Phrases, text: View<'_>, message_bytes: usize) -> (Com
     let mut negated_until = None;
     for (tokens, value) in cues.find(text.tokens) {
         let is_negated = negated_until.is_some_and(|(start, end)| {
-            tokens.start <= end && text.slice(start..tokens.start).tokens.iter().all(|it| it.kind != Kind::Mark)
+            tokens.start <= end
+                && text
+                    .slice(start..tokens.start)
+                    .tokens
+                    .iter()
+                    .all(|it| it.kind != Kind::Mark)
         });
         match Cue::ALL.get(value as usize) {
             Some(Cue::Explanation) => effort += MODERATE_EFFORT,
             Some(Cue::Reasoning) => effort += 2.0 * MODERATE_EFFORT,
             Some(Cue::Complex) => effort += COMPLEX_EFFORT,
-            Some(Cue::Negation) => negated_until = Some((tokens.end, tokens.end.saturating_add(NEGATION_REACH))),
+            Some(Cue::Negation) => {
+                negated_until = Some((tokens.end, tokens.end.saturating_add(NEGATION_REACH)))
+            }
             Some(Cue::Low) if !is_negated => priority = priority.max(Some(Priority::Low)),
-            Some(Cue::High | Cue::Urgent) if is_negated => priority = priority.max(Some(Priority::Low)),
+            Some(Cue::High | Cue::Urgent) if is_negated => {
+                priority = priority.max(Some(Priority::Low))
+            }
             Some(Cue::High) => priority = priority.max(Some(Priority::High)),
             Some(Cue::Urgent) => priority = Some(Priority::Urgent),
             Some(Cue::Low) | None => {}

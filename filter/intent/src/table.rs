@@ -6,7 +6,8 @@ use signalbox_protocol::understand::parts::Blob;
 /// A key's eight bytes and a value's four.
 const SLOT: usize = 12;
 
-/// The hash of a word or phrase, the same on every platform. It can be extended, so prefixes cost nothing.
+/// The hash of a word or phrase, the same on every platform. It can be extended, so prefixes cost
+/// nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(u64);
 
@@ -70,7 +71,9 @@ impl Table {
             let wanted = key.0.to_le_bytes();
             let (before, after) = slots.split_at_mut(key.home(count));
             let mut probes = after.iter_mut().chain(before);
-            if let Some(slot) = probes.find(|slot| slot.starts_with(&wanted) || slot.starts_with(&[0; 8])) {
+            if let Some(slot) =
+                probes.find(|slot| slot.starts_with(&wanted) || slot.starts_with(&[0; 8]))
+            {
                 let (slot_key, slot_value) = slot.split_at_mut(wanted.len());
                 slot_key.copy_from_slice(&wanted);
                 slot_value.copy_from_slice(&value.to_le_bytes());

@@ -10,11 +10,16 @@ use super::table::Key;
 /// A longer run of letters and digits is data, such as a hash or base64, and no word.
 const LONGEST_WORD: usize = 40;
 
-/// Folds widths, ligatures, quotes and dashes, drops invisible characters and collapses white space.
+/// Folds widths, ligatures, quotes and dashes, drops invisible characters and collapses white
+/// space.
 ///
 /// Letter case and punctuation stay, so `ORA-01555` and `v2.3.1` come out whole.
 pub fn normalise(text: &str) -> String {
-    if text.is_ascii() { tidy(text.chars(), text.len()) } else { tidy(text.nfkc(), text.len()) }
+    if text.is_ascii() {
+        tidy(text.chars(), text.len())
+    } else {
+        tidy(text.nfkc(), text.len())
+    }
 }
 
 fn tidy(letters: impl Iterator<Item = char>, length: usize) -> String {
@@ -31,7 +36,11 @@ fn tidy(letters: impl Iterator<Item = char>, length: usize) -> String {
                 gap = gap.or(Some(' '));
                 continue;
             }
-            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' => {
+            '\u{ad}'
+            | '\u{200b}'..='\u{200f}'
+            | '\u{202a}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}'
+            | '\u{feff}' => {
                 continue;
             }
             _ if letter.is_control() => continue,
@@ -118,13 +127,25 @@ impl Text {
                 continue;
             }
             let (mut key, kind) = (Key::EMPTY.with(first), kind_of(first));
-            while let Some((_, letter)) = next.filter(|&(_, it)| kind == Kind::Word && kind_of(it) == Kind::Word) {
+            while let Some((_, letter)) =
+                next.filter(|&(_, it)| kind == Kind::Word && kind_of(it) == Kind::Word)
+            {
                 key = key.with(letter);
                 next = letters.next();
             }
             let end = next.map_or(string.len(), |(at, _)| at);
-            let kind = if end.saturating_sub(start) > LONGEST_WORD { Kind::Mark } else { kind };
-            tokens.push(Token { key, kind, first, start, end });
+            let kind = if end.saturating_sub(start) > LONGEST_WORD {
+                Kind::Mark
+            } else {
+                kind
+            };
+            tokens.push(Token {
+                key,
+                kind,
+                first,
+                start,
+                end,
+            });
         }
         Self { string, tokens }
     }
@@ -141,7 +162,10 @@ impl Text {
 
     /// All of the tokens.
     pub fn view(&self) -> View<'_> {
-        View { source: &self.string, tokens: &self.tokens }
+        View {
+            source: &self.string,
+            tokens: &self.tokens,
+        }
     }
 }
 
@@ -167,7 +191,10 @@ impl<'a> View<'a> {
 
     /// Some of the tokens.
     pub fn slice(&self, tokens: Range<usize>) -> Self {
-        Self { source: self.source, tokens: self.tokens.get(tokens).unwrap_or_default() }
+        Self {
+            source: self.source,
+            tokens: self.tokens.get(tokens).unwrap_or_default(),
+        }
     }
 
     /// The tokens that are not marks.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where the filter polls for the [`Manifest`], with the id of the bundle that it runs in `If-None-Match`.
+/// Where the filter polls for the [`Manifest`], with the id of the bundle that it runs in
+/// `If-None-Match`.
 pub const MANIFEST_PATH: &str = "/v1/filter/bundle";
 /// Followed by a chunk's [`digest`].
 pub const CHUNK_PATH: &str = "/v1/filter/chunks/";
@@ -55,7 +56,8 @@ pub enum PartKind {
 /// A manifest as one replica serves it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
-    /// Since when the replica has served it, in milliseconds from 1970. Among replicas that disagree, the latest wins.
+    /// Since when the replica has served it, in milliseconds from 1970. Among replicas that
+    /// disagree, the latest wins.
     #[serde(default)]
     pub since: u64,
     /// What is offered.
@@ -63,7 +65,8 @@ pub struct Offer {
     pub manifest: Manifest,
 }
 
-/// In the filter's module, this stands before the address and the length of a [`Seed`], each in four bytes.
+/// In the filter's module, this stands before the address and the length of a [`Seed`], each in
+/// four bytes.
 pub const SEED_MARKER: [u8; 16] = *b"signalbox:seed:1";
 
 /// A whole bundle inside the filter's module, in postcard's encoding.

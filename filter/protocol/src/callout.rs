@@ -1,4 +1,5 @@
-//! The one question that the filter may ask the sidecar before it forwards a request, and the answer. Both are JSON.
+//! The one question that the filter may ask the sidecar before it forwards a request, and the
+//! answer. Both are JSON.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,16 +24,19 @@ pub struct Callout {
     pub caller: Caller,
     /// What the filter made of the text.
     pub understanding: Understanding,
-    /// The newest user message and the turns before it, newest first and shortened. Sent only if an LLM may be asked.
+    /// The newest user message and the turns before it, newest first and shortened. Sent only if an
+    /// LLM may be asked.
     pub turns: Vec<RecentTurn>,
     /// The routes that remain possible.
     pub candidates: Candidates,
-    /// What this worker owes from earlier requests, so that a limit sees it before it judges this one.
+    /// What this worker owes from earlier requests, so that a limit sees it before it judges this
+    /// one.
     pub settlement: Settlement,
-    /// The BLAKE3 digest of the decompressed body, in hex. Present when the request may end in the tool loop.
+    /// The BLAKE3 digest of the decompressed body, in hex. Present when the request may end in the
+    /// tool loop.
     pub digest: Option<String>,
-    /// Names the slot that the request would take at an agent. The filter chooses it, so that it can give the slot
-    /// back even if the client leaves before the answer comes.
+    /// Names the slot that the request would take at an agent. The filter chooses it, so that it
+    /// can give the slot back even if the client leaves before the answer comes.
     pub lease: Option<u64>,
     /// Where the client shows the answer, if it said.
     pub channel: Option<String>,
@@ -70,7 +74,8 @@ pub struct Candidates {
 /// The sidecar's answer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Decision {
-    /// Present when a later tier was asked. The filter routes on it again, and so reaches the sidecar's route.
+    /// Present when a later tier was asked. The filter routes on it again, and so reaches the
+    /// sidecar's route.
     pub understanding: Option<Understanding>,
     /// What had to be skipped.
     pub degraded: Vec<Skipped>,

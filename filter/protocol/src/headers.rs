@@ -33,11 +33,20 @@ pub const PROTOCOL: &str = "x-signalbox-protocol";
 pub const LOOP_UPSTREAM: &str = "signalbox";
 /// Admits one request to the tool loop. From the filter to the sidecar.
 pub const TICKET: &str = "x-signalbox-ticket";
-/// Exempts one of the tool loop's own model calls from the filter. From the sidecar to any filter on the way.
+/// Exempts one of the tool loop's own model calls from the filter. From the sidecar to any filter
+/// on the way.
 pub const PASS: &str = "x-signalbox-pass";
-/// Where the client shows the answer, such as `web` or `voice`. From clients, and so without the prefix.
+/// Where the client shows the answer, such as `web` or `voice`. From clients, and so without the
+/// prefix.
 pub const CHANNEL: &str = "signalbox-channel";
 
 /// Headers with which a client identifies itself to the provider that it addressed.
-pub const CREDENTIALS: [&str; 7] =
-    ["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "openai-organization", "openai-project"];
+pub const CREDENTIALS: [&str; 7] = [
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "cookie",
+    "openai-organization",
+    "openai-project",
+];

@@ -20,6 +20,9 @@ pub struct Turn<'a> {
 /// Turns in the order in which they were said.
 impl History for Vec<Turn<'_>> {
     fn turn(&self, back: usize) -> Option<Turn<'_>> {
-        self.iter().nth_back(back).map(|turn| Turn { from_user: turn.from_user, text: Cow::Borrowed(&turn.text) })
+        self.iter().nth_back(back).map(|turn| Turn {
+            from_user: turn.from_user,
+            text: Cow::Borrowed(&turn.text),
+        })
     }
 }

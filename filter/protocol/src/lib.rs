@@ -1,7 +1,8 @@
 //! All that the filter and the sidecar share on the wire.
 //!
-//! The filter starts from its [`plugin`] settings, polls for a [`bundle`] that holds the [`policy`], makes at most one
-//! [`callout`] a request, and sends what happened back in a [`report`].
+//! The filter starts from its [`plugin`] settings, polls for a [`bundle`] that holds the
+//! [`policy`], makes at most one [`callout`] a request, and sends what happened back in a
+//! [`report`].
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -24,7 +25,8 @@ pub mod report;
 pub mod tokens;
 pub mod understand;
 
-/// The version of every format in this crate. A filter and a sidecar work together when theirs are equal.
+/// The version of every format in this crate. A filter and a sidecar work together when theirs are
+/// equal.
 pub const VERSION: u32 = 1;
 
 /// The environment variable that holds the token with which the filter calls the sidecar.

@@ -1,4 +1,5 @@
-//! The filter's own configuration in Envoy: only what must be known before a bundle arrives, or is true of that Envoy.
+//! The filter's own configuration in Envoy: only what must be known before a bundle arrives, or is
+//! true of that Envoy.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +25,8 @@ pub struct PluginConfig {
     /// Which requests are chats, until the first bundle says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
-    /// The origin to which this Envoy routes each upstream's name. A key is sent only where the bundle agrees.
+    /// The origin to which this Envoy routes each upstream's name. A key is sent only where the
+    /// bundle agrees.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub routed: BTreeMap<String, String>,
     /// The upstream to which this Envoy sends a request that names none.
@@ -32,7 +34,8 @@ pub struct PluginConfig {
     pub default_upstream: Option<String>,
 }
 
-/// What an instance of the module does. Envoy does not reveal whether it can hold headers, so this is stated.
+/// What an instance of the module does. Envoy does not reveal whether it can hold headers, so this
+/// is stated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {

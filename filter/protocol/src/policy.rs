@@ -1,4 +1,5 @@
-//! The checked config, as the filter needs it. Names are resolved to indexes, and secrets are only named.
+//! The checked config, as the filter needs it. Names are resolved to indexes, and secrets are only
+//! named.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -102,7 +103,8 @@ pub struct Limits {
     pub max_body_bytes: usize,
     /// The deepest nesting of JSON.
     pub max_json_depth: usize,
-    /// How long the filter waits for the sidecar, apart from the time allowed to a tool or an LLM judge.
+    /// How long the filter waits for the sidecar, apart from the time allowed to a tool or an LLM
+    /// judge.
     pub callout_timeout_ms: u64,
     /// Pass on a chat body that cannot be parsed, and do not answer 400.
     pub pass_unparsable: bool,
@@ -110,7 +112,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_body_bytes: 16 << 20, max_json_depth: 128, callout_timeout_ms: 5_000, pass_unparsable: false }
+        Self {
+            max_body_bytes: 16 << 20,
+            max_json_depth: 128,
+            callout_timeout_ms: 5_000,
+            pass_unparsable: false,
+        }
     }
 }
 
@@ -138,7 +145,8 @@ pub struct Tenant {
     pub limits: Option<RateLimits>,
 }
 
-/// A tenant's allowance over a sliding minute, counted across every proxy that shares the sidecar's state.
+/// A tenant's allowance over a sliding minute, counted across every proxy that shares the sidecar's
+/// state.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -242,7 +250,8 @@ pub struct MeaningConditions {
     pub languages: Vec<Language>,
 }
 
-/// Conditions that the filter settles alone. An empty list allows anything, and `*` in a pattern stands for any text.
+/// Conditions that the filter settles alone. An empty list allows anything, and `*` in a pattern
+/// stands for any text.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct RequestConditions {
@@ -314,7 +323,11 @@ pub struct Target {
 impl Route {
     /// Its settings, if it forwards.
     pub fn target(&self) -> Option<&Target> {
-        if let Action::Forward(target) = &self.action { Some(target) } else { None }
+        if let Action::Forward(target) = &self.action {
+            Some(target)
+        } else {
+            None
+        }
     }
 }
 

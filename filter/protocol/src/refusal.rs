@@ -18,7 +18,11 @@ impl Refusal {
     /// A refusal that says whether to retry as its cause usually does.
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         let retry_after = matches!(cause.status(), 429 | 503).then_some(1);
-        Self { cause, message: message.into(), retry_after }
+        Self {
+            cause,
+            message: message.into(),
+            retry_after,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the filter tells the sidecar after requests have ended, in batches.
 //!
-//! The sidecar turns records into metrics, so that they have real labels under any Envoy's stats settings and cost the
-//! data path no host call.
+//! The sidecar turns records into metrics, so that they have real labels under any Envoy's stats
+//! settings and cost the data path no host call.
 
 use std::collections::BTreeMap;
 
@@ -88,8 +88,14 @@ impl Settlement {
 
     /// Takes over all that `other` holds.
     pub fn absorb(&mut self, other: Self) {
-        other.tokens.into_iter().for_each(|(tenant, tokens)| self.charge(tenant, tokens));
-        other.releases.into_iter().for_each(|release| self.release(release));
+        other
+            .tokens
+            .into_iter()
+            .for_each(|(tenant, tokens)| self.charge(tenant, tokens));
+        other
+            .releases
+            .into_iter()
+            .for_each(|release| self.release(release));
     }
 }
 

@@ -50,7 +50,10 @@ pub struct Frame {
 impl Template {
     /// OpenAI's documented framing: four tokens a message, and three that prime the reply.
     pub fn openai() -> Self {
-        let frame = Frame { tokens: 4, ..Frame::default() };
+        let frame = Frame {
+            tokens: 4,
+            ..Frame::default()
+        };
         Self {
             system: frame.clone(),
             user: frame.clone(),
@@ -65,6 +68,9 @@ impl Template {
 
     /// The framing assumed for a model whose own is unknown.
     pub fn unknown() -> Self {
-        Self { exact: false, ..Self::openai() }
+        Self {
+            exact: false,
+            ..Self::openai()
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What is known about a query once it is rewritten and classified, and the bundle parts that work it out.
+//! What is known about a query once it is rewritten and classified, and the bundle parts that work
+//! it out.
 
 pub mod parts;
 
@@ -113,7 +114,8 @@ pub struct Score {
 /// The newest user message, rewritten and classified.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Understanding {
-    /// The message, normalised, and made self-contained where a search may follow. Of a long one, its two ends.
+    /// The message, normalised, and made self-contained where a search may follow. Of a long one,
+    /// its two ends.
     pub query: String,
     /// Keywords of the previous question, if this one stays on its subject.
     pub related: String,
@@ -146,7 +148,10 @@ pub struct Understanding {
 impl Understanding {
     /// What a knowledge base is searched for.
     pub fn search_text(&self) -> String {
-        [&*self.query, &*self.related].join(" ").trim_end().to_owned()
+        [&*self.query, &*self.related]
+            .join(" ")
+            .trim_end()
+            .to_owned()
     }
 }
 

@@ -18,9 +18,15 @@ pub struct Allowance(Cell<usize>);
 impl Allowance {
     /// Changes the share to `bytes`, unless the VM has no room for that.
     pub fn resize(&self, bytes: usize) -> Result<(), Refusal> {
-        let held = HELD_BYTES.get().saturating_sub(self.0.get()).saturating_add(bytes);
+        let held = HELD_BYTES
+            .get()
+            .saturating_sub(self.0.get())
+            .saturating_add(bytes);
         if held > MAX_HELD_BYTES {
-            return Err(Refusal::new(Cause::Unavailable, "too many large requests are waiting in this proxy"));
+            return Err(Refusal::new(
+                Cause::Unavailable,
+                "too many large requests are waiting in this proxy",
+            ));
         }
         HELD_BYTES.set(held);
         self.0.set(bytes);

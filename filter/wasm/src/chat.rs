@@ -21,12 +21,13 @@ use crate::holder::Address;
 use crate::host::{self, CallResponse};
 use crate::worker::Worker;
 
-/// How long a request waits for the first bundle, for its holder, or for a sign that its body can be read.
+/// How long a request waits for the first bundle, for its holder, or for a sign that its body can
+/// be read.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-const NO_HOLDER: &str = "Signalbox's reader has no holder after it: the holder is missing, or stands before the reader";
-const NO_FLAG: &str =
-    "Signalbox's role `single` needs allow_on_headers_stop_iteration: set it, or use a reader and a holder";
+const NO_HOLDER: &str =
+    "Signalbox's reader has no holder after it: the holder is missing, or stands before the reader";
+const NO_FLAG: &str = "Signalbox's role `single` needs allow_on_headers_stop_iteration: set it, or use a reader and a holder";
 const NO_BUNDLE: &str = "Signalbox has no policy yet: the filter has not reached its sidecar";
 
 /// What becomes of the request when a step returns.
@@ -100,7 +101,13 @@ impl Chat {
     pub fn open(&self, bundle: Arc<Bundle>) {
         let head = self.head.take();
         let caller = head.caller(&bundle.policy, host::property);
-        self.exchange.replace(Some(Exchange::new(bundle, self.api, head, caller, self.since.get().as_secs())));
+        self.exchange.replace(Some(Exchange::new(
+            bundle,
+            self.api,
+            head,
+            caller,
+            self.since.get().as_secs(),
+        )));
     }
 
     pub fn with_exchange<T>(&self, action: impl FnOnce(&mut Exchange) -> T) -> Option<T> {
@@ -109,14 +116,20 @@ impl Chat {
 
     /// Accounts for the headers, and for `body_bytes` that are kept in the VM beyond this callback.
     pub fn keep(&self, body_bytes: usize) -> Result<(), Refusal> {
-        self.allowance.resize(self.head_size.saturating_add(body_bytes))
+        self.allowance
+            .resize(self.head_size.saturating_add(body_bytes))
     }
 
     /// Notes that `body_size` bytes have come in all. False when that got the request refused.
     pub fn admit(&self, body_size: usize) -> bool {
         self.body_size.set(body_size);
-        let refusal = self.with_exchange(|exchange| exchange.admit(body_size)).and_then(Result::err);
-        refusal.or_else(|| self.keep(0).err()).map(|refusal| self.refuse(&refusal)).is_none()
+        let refusal = self
+            .with_exchange(|exchange| exchange.admit(body_size))
+            .and_then(Result::err);
+        refusal
+            .or_else(|| self.keep(0).err())
+            .map(|refusal| self.refuse(&refusal))
+            .is_none()
     }
 
     pub fn on_complete(self: &Rc<Self>) -> Next {
@@ -133,13 +146,19 @@ impl Chat {
         }
     }
 
-    /// Without the flag, Envoy keeps the body from a filter that holds the headers, and the request would hang.
+    /// Without the flag, Envoy keeps the body from a filter that holds the headers, and the request
+    /// would hang.
     fn watch_for_body(self: &Rc<Self>) -> Next {
         // With no declared length, this property is the number of bytes that Envoy has received.
         host::remove_request_header("content-length");
         self.keeps_length.set(false);
-        let has_come = host::property(&["request", "size"]).is_some_and(|size| size.iter().any(|byte| *byte != 0));
-        if has_come { self.wait_or(|| self.misconfigured(NO_FLAG)) } else { self.wait() }
+        let has_come = host::property(&["request", "size"])
+            .is_some_and(|size| size.iter().any(|byte| *byte != 0));
+        if has_come {
+            self.wait_or(|| self.misconfigured(NO_FLAG))
+        } else {
+            self.wait()
+        }
     }
 
     fn wait(self: &Rc<Self>) -> Next {
@@ -148,7 +167,11 @@ impl Chat {
     }
 
     fn wait_or(self: &Rc<Self>, give_up: impl FnOnce() -> Next) -> Next {
-        if host::now().saturating_sub(self.since.get()) < PATIENCE { self.wait() } else { give_up() }
+        if host::now().saturating_sub(self.since.get()) < PATIENCE {
+            self.wait()
+        } else {
+            give_up()
+        }
     }
 
     fn decide(self: &Rc<Self>) -> Next {
@@ -170,7 +193,10 @@ impl Chat {
             exchange.record.micros.filter = host::micros_since(self.since.get());
             step
         }));
-        match self.keep(self.with_exchange(|exchange| exchange.waiting_bytes()).unwrap_or(0)) {
+        match self.keep(
+            self.with_exchange(|exchange| exchange.waiting_bytes())
+                .unwrap_or(0),
+        ) {
             Ok(()) => self.deliver(),
             Err(refusal) => self.refuse(&refusal),
         }
@@ -186,29 +212,39 @@ impl Chat {
 
     /// Takes the sidecar's answer. Returns whether carrying it out would make the body longer.
     pub fn on_decision(&self, response: &CallResponse) -> bool {
-        let decision = serde_json::from_slice(&response.body).ok().filter(|_| response.status == 200);
+        let decision = serde_json::from_slice(&response.body)
+            .ok()
+            .filter(|_| response.status == 200);
         let settlement = self.settlement.take();
         if decision.is_none() {
             self.worker.callout_failures.increment();
             let mut link = self.worker.link.borrow_mut();
-            link.outbox.restore(Report { settlement, ..Report::default() });
+            link.outbox.restore(Report {
+                settlement,
+                ..Report::default()
+            });
             if response.status == 409 {
                 link.poll_soon();
             }
         }
         let step = self.with_exchange(|exchange| {
             let (answered, micros) = (host::now(), &mut exchange.record.micros);
-            micros.callout =
-                Some((answered.saturating_sub(self.since.get()).as_micros() as u64).saturating_sub(micros.filter));
+            micros.callout = Some(
+                (answered.saturating_sub(self.since.get()).as_micros() as u64)
+                    .saturating_sub(micros.filter),
+            );
             let step = exchange.resume(&self.worker.proxy, decision);
-            exchange.record.micros.filter = exchange.record.micros.filter.saturating_add(host::micros_since(answered));
+            exchange.record.micros.filter = exchange
+                .record
+                .micros
+                .filter
+                .saturating_add(host::micros_since(answered));
             if let Some(lease) = exchange.lease() {
                 self.worker.link.borrow_mut().outbox.hold(lease.clone());
             }
             step
         });
-        let grows =
-            matches!(&step, Some(Step::Forward(Forward { body: Some(body), .. })) if body.len() > self.body_size.get());
+        let grows = matches!(&step, Some(Step::Forward(Forward { body: Some(body), .. })) if body.len() > self.body_size.get());
         self.decided.set(step);
         grows
     }
@@ -218,10 +254,16 @@ impl Chat {
         match self.decided.take() {
             Some(Step::Forward(forward)) => self.forward(forward),
             Some(Step::Reply(reply)) => self.answer(&reply),
-            Some(Step::Call(callout, wait_ms)) => self.call(*callout, wait_ms).map(Next::Await).unwrap_or_else(|| {
-                self.on_decision(&CallResponse { status: 0, body: Vec::new() });
-                self.deliver()
-            }),
+            Some(Step::Call(callout, wait_ms)) => self
+                .call(*callout, wait_ms)
+                .map(Next::Await)
+                .unwrap_or_else(|| {
+                    self.on_decision(&CallResponse {
+                        status: 0,
+                        body: Vec::new(),
+                    });
+                    self.deliver()
+                }),
             None => Next::Hold,
         }
     }
@@ -233,14 +275,35 @@ impl Chat {
         self.settlement.set(callout.settlement);
         let exchange = self.exchange.borrow();
         let record = &exchange.as_ref()?.record;
-        let tracing = [("traceparent", &record.traceparent), ("x-request-id", &record.request_id)];
-        let tracing: Vec<_> = tracing.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
-        link.call(callout::PATH, &tracing, Some(&body), Duration::from_millis(wait_ms.max(1)))
+        let tracing = [
+            ("traceparent", &record.traceparent),
+            ("x-request-id", &record.request_id),
+        ];
+        let tracing: Vec<_> = tracing
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+            .collect();
+        link.call(
+            callout::PATH,
+            &tracing,
+            Some(&body),
+            Duration::from_millis(wait_ms.max(1)),
+        )
     }
 
-    fn forward(&self, Forward { body, headers: mut edits }: Forward) -> Next {
+    fn forward(
+        &self,
+        Forward {
+            body,
+            headers: mut edits,
+        }: Forward,
+    ) -> Next {
         if let Some(body) = &body {
-            host::replace(BufferType::HttpRequestBody, self.body_size.get(), body.as_bytes());
+            host::replace(
+                BufferType::HttpRequestBody,
+                self.body_size.get(),
+                body.as_bytes(),
+            );
             // Envoy answers 413 from inside that call when the body no longer fits its buffer.
             if !self.is_unanswered() {
                 return Next::Hold;
@@ -266,7 +329,8 @@ impl Chat {
 
     /// Records `refusal` and words it for the caller's API.
     pub fn word(&self, refusal: &Refusal) -> Reply {
-        self.with_exchange(|exchange| exchange.refuse(refusal)).unwrap_or_else(|| Reply::refusal(self.api, refusal))
+        self.with_exchange(|exchange| exchange.refuse(refusal))
+            .unwrap_or_else(|| Reply::refusal(self.api, refusal))
     }
 
     pub fn refuse(&self, refusal: &Refusal) -> Next {

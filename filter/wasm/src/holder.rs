@@ -1,8 +1,9 @@
 //! The second instance of a pair, which holds a request's headers while the first reads its body.
 //!
-//! The reader marks a chat and lets its headers through. The holder pauses on them, which keeps them editable, and
-//! leaves its [`Address`] in a property. Once the reader has released the body, it sends the header edits to that
-//! address. They travel by queue and not by property, because they can hold a key and properties can be logged.
+//! The reader marks a chat and lets its headers through. The holder pauses on them, which keeps
+//! them editable, and leaves its [`Address`] in a property. Once the reader has released the body,
+//! it sends the header edits to that address. They travel by queue and not by property, because
+//! they can hold a key and properties can be logged.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -41,7 +42,10 @@ impl Address {
 
     /// Has the holder edit the headers and resume, after the current callback has returned.
     pub fn release(self, edits: &[HeaderEdit]) {
-        host::enqueue(self.queue, &postcard::to_stdvec(&(self.context, edits)).unwrap_or_default());
+        host::enqueue(
+            self.queue,
+            &postcard::to_stdvec(&(self.context, edits)).unwrap_or_default(),
+        );
     }
 }
 
@@ -53,13 +57,16 @@ pub struct Holder {
 
 impl Holder {
     pub fn new(queue: u32) -> Self {
-        Self { queue, held: RefCell::default() }
+        Self {
+            queue,
+            held: RefCell::default(),
+        }
     }
 
     /// Each message wakes the root context once.
     pub fn release_decided(&self) {
-        let Some(Ok((context, edits))) =
-            host::dequeue(self.queue).map(|message| postcard::from_bytes::<(u32, Vec<HeaderEdit>)>(&message))
+        let Some(Ok((context, edits))) = host::dequeue(self.queue)
+            .map(|message| postcard::from_bytes::<(u32, Vec<HeaderEdit>)>(&message))
         else {
             return;
         };
@@ -97,8 +104,14 @@ impl HttpContext for HeldStream {
         if end_of_stream || host::property(&[READER_PROPERTY]).is_none() {
             return Action::Continue;
         }
-        let address = Address { queue: self.holder.queue, context: self.context };
-        host::set_property(HOLDER_PROPERTY, &postcard::to_stdvec(&address).unwrap_or_default());
+        let address = Address {
+            queue: self.holder.queue,
+            context: self.context,
+        };
+        host::set_property(
+            HOLDER_PROPERTY,
+            &postcard::to_stdvec(&address).unwrap_or_default(),
+        );
         self.holder.held.borrow_mut().insert(self.context);
         Action::Pause
     }

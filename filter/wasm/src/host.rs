@@ -1,7 +1,8 @@
 //! The host calls that the filter makes, in forms that cannot trap.
 //!
-//! The SDK panics on text that is not UTF-8 and on a header map that is gone. The `Result`s that remain are dropped
-//! here: they are errors only for a stream that has ended, which leaves nothing to do.
+//! The SDK panics on text that is not UTF-8 and on a header map that is gone. The `Result`s that
+//! remain are dropped here: they are errors only for a stream that has ended, which leaves nothing
+//! to do.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -14,7 +15,10 @@ use signalbox_wire::reply::Reply;
 
 /// The time since 1970.
 pub fn now() -> Duration {
-    hostcalls::get_current_time().ok().and_then(|now| now.duration_since(UNIX_EPOCH).ok()).unwrap_or_default()
+    hostcalls::get_current_time()
+        .ok()
+        .and_then(|now| now.duration_since(UNIX_EPOCH).ok())
+        .unwrap_or_default()
 }
 
 pub fn micros_since(start: Duration) -> u64 {
@@ -26,12 +30,15 @@ pub fn micros_since(start: Duration) -> u64 {
 pub fn clean_request_head(token: &str) -> Option<Head> {
     let mut head = Head(hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default());
     let is_exempt = signalbox_core::pass::is_shown(&head, token, || now().as_secs());
-    head.take_reserved().iter().for_each(|name| remove_request_header(name));
+    head.take_reserved()
+        .iter()
+        .for_each(|name| remove_request_header(name));
     (!is_exempt).then_some(head)
 }
 
 pub fn clean_request_trailers() {
-    let mut trailers = Head(hostcalls::get_map_bytes(MapType::HttpRequestTrailers).unwrap_or_default());
+    let mut trailers =
+        Head(hostcalls::get_map_bytes(MapType::HttpRequestTrailers).unwrap_or_default());
     for name in trailers.take_reserved() {
         let _ = hostcalls::remove_map_value(MapType::HttpRequestTrailers, &name);
     }
@@ -54,7 +61,10 @@ pub fn edit_request_headers(edits: &[HeaderEdit]) {
 }
 
 pub fn response_header(name: &str) -> Vec<u8> {
-    hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok().flatten().unwrap_or_default()
+    hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name)
+        .ok()
+        .flatten()
+        .unwrap_or_default()
 }
 
 pub fn set_response_header(name: &str, value: &str) {
@@ -62,11 +72,21 @@ pub fn set_response_header(name: &str, value: &str) {
 }
 
 pub fn parse_status(status: &[u8]) -> u16 {
-    str::from_utf8(status).ok().and_then(|status| status.parse().ok()).unwrap_or(0)
+    str::from_utf8(status)
+        .ok()
+        .and_then(|status| status.parse().ok())
+        .unwrap_or(0)
 }
 
 pub fn read(buffer: BufferType, size: usize) -> Vec<u8> {
-    if size == 0 { Vec::new() } else { hostcalls::get_buffer(buffer, 0, size).ok().flatten().unwrap_or_default() }
+    if size == 0 {
+        Vec::new()
+    } else {
+        hostcalls::get_buffer(buffer, 0, size)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
 }
 
 pub fn replace(buffer: BufferType, old_size: usize, content: &[u8]) {
@@ -74,8 +94,13 @@ pub fn replace(buffer: BufferType, old_size: usize, content: &[u8]) {
 }
 
 pub fn send(reply: &Reply) {
-    let headers = reply.headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
-    let _ = hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
+    let headers = reply
+        .headers
+        .iter()
+        .map(|(name, value)| (*name, value.as_str()))
+        .collect();
+    let _ =
+        hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
 }
 
 pub fn resume_request() {
@@ -88,7 +113,9 @@ pub fn enter(context: u32) -> bool {
 }
 
 pub fn property(path: &[impl AsRef<str>]) -> Option<Vec<u8>> {
-    hostcalls::get_property(path.iter().map(AsRef::as_ref).collect()).ok().flatten()
+    hostcalls::get_property(path.iter().map(AsRef::as_ref).collect())
+        .ok()
+        .flatten()
 }
 
 pub fn set_property(name: &str, value: &[u8]) {
@@ -123,9 +150,14 @@ impl CallResponse {
     /// Valid only inside `on_http_call_response`.
     pub fn read(header_count: usize, body_size: usize) -> Self {
         if header_count == 0 {
-            return Self { status: 0, body: Vec::new() };
+            return Self {
+                status: 0,
+                body: Vec::new(),
+            };
         }
-        let status = hostcalls::get_map_value_bytes(MapType::HttpCallResponseHeaders, ":status").ok().flatten();
+        let status = hostcalls::get_map_value_bytes(MapType::HttpCallResponseHeaders, ":status")
+            .ok()
+            .flatten();
         Self {
             status: parse_status(&status.unwrap_or_default()),
             body: read(BufferType::HttpCallResponseBody, body_size),

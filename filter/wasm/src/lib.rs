@@ -1,10 +1,13 @@
 //! The proxy-wasm adapter: callbacks in, host calls out. Every decision is `signalbox-core`'s.
 //!
 //! Three of Envoy's rules shape it:
-//! - Growing a body past the buffer limit from outside a filter callback re-enters the VM. So whatever happens to a
-//!   request later than its own callbacks is done from the root context, with nothing borrowed (`worker`).
-//! - Resuming a request before its last chunk can lose data. So a request waits only once all of it has come.
-//! - Most hosts cannot hold headers while a filter reads the body. So a second instance can hold them (`holder`).
+//! - Growing a body past the buffer limit from outside a filter callback re-enters the VM. So
+//!   whatever happens to a request later than its own callbacks is done from the root context, with
+//!   nothing borrowed (`worker`).
+//! - Resuming a request before its last chunk can lose data. So a request waits only once all of it
+//!   has come.
+//! - Most hosts cannot hold headers while a filter reads the body. So a second instance can hold
+//!   them (`holder`).
 #![cfg(target_arch = "wasm32")]
 // The SDK's entry point has none.
 #![allow(missing_docs)]

@@ -24,20 +24,29 @@ pub enum Root {
 
 impl Root {
     fn configured(json: &[u8]) -> Result<Self, String> {
-        let settings: PluginConfig = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+        let settings: PluginConfig =
+            serde_json::from_slice(json).map_err(|error| error.to_string())?;
         let queue = host::private_queue().ok_or("the host has no shared queues")?;
         match settings.role {
             Role::Holder => Ok(Self::Holding(Rc::new(Holder::new(queue)))),
             _ if settings.cluster.is_empty() => {
                 Err("`cluster` must name the cluster that reaches the sidecar".to_owned())
             }
-            Role::Single | Role::Reader => Ok(Self::Deciding(Rc::new(Worker::new(settings, queue)))),
+            Role::Single | Role::Reader => {
+                Ok(Self::Deciding(Rc::new(Worker::new(settings, queue))))
+            }
         }
     }
 }
 
 impl Context for Root {
-    fn on_http_call_response(&mut self, token: u32, header_count: usize, body_size: usize, _: usize) {
+    fn on_http_call_response(
+        &mut self,
+        token: u32,
+        header_count: usize,
+        body_size: usize,
+        _: usize,
+    ) {
         if let Self::Deciding(worker) = self {
             worker.on_response(token, &CallResponse::read(header_count, body_size));
         }

@@ -1,4 +1,5 @@
-//! What the streams of one deciding instance share, and the work that it does for them from the root context.
+//! What the streams of one deciding instance share, and the work that it does for them from the
+//! root context.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -34,16 +35,21 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(settings: PluginConfig, queue: u32) -> Self {
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let proxy = Proxy { settings, environment: variables.collect() };
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let proxy = Proxy {
+            settings,
+            environment: variables.collect(),
+        };
         Self {
             link: Link::to(&proxy.settings.cluster, proxy.token()),
             first_scope: proxy.settings.scope.clone().unwrap_or_default(),
             proxy,
             can_hold_headers: Cell::new(false),
             callout_failures: Counter::define("signalbox_filter_callout_failures_total"),
-            requests_without_bundle: Counter::define("signalbox_filter_requests_without_bundle_total"),
+            requests_without_bundle: Counter::define(
+                "signalbox_filter_requests_without_bundle_total",
+            ),
             queue,
             parked: RefCell::default(),
             woken: RefCell::default(),
@@ -61,7 +67,10 @@ impl Worker {
 
     /// Stops watching for bodies that Envoy might withhold, now that it has delivered one.
     pub fn unpark_readers(&self) {
-        self.parked.borrow_mut().retain(|chat| chat.upgrade().is_some_and(|chat| chat.phase.get() != Phase::Reading));
+        self.parked.borrow_mut().retain(|chat| {
+            chat.upgrade()
+                .is_some_and(|chat| chat.phase.get() != Phase::Reading)
+        });
     }
 
     pub fn wake(&self, chat: &Rc<Chat>) {
@@ -72,7 +81,8 @@ impl Worker {
     pub fn on_woken(&self) {
         host::dequeue(self.queue);
         let chat = self.woken.borrow_mut().pop_front();
-        chat.into_iter().for_each(|chat| self.go_on(&chat, Chat::deliver));
+        chat.into_iter()
+            .for_each(|chat| self.go_on(&chat, Chat::deliver));
     }
 
     pub fn tick(&self) {
@@ -94,7 +104,10 @@ impl Worker {
     }
 
     fn go_on(&self, chat: &Weak<Chat>, step: impl FnOnce(&Rc<Chat>) -> Next) {
-        let Some(live) = chat.upgrade().filter(|chat| chat.is_unanswered() && host::enter(chat.context)) else {
+        let Some(live) = chat
+            .upgrade()
+            .filter(|chat| chat.is_unanswered() && host::enter(chat.context))
+        else {
             return;
         };
         match step(&live) {

@@ -35,7 +35,8 @@ pub enum Piece<'a> {
     Result(Node<'a>),
     /// The model's reasoning, which may be signed.
     Thought(Node<'a>),
-    /// A tool call, a name or a part of an unknown type, which the model reads in some form of its JSON.
+    /// A tool call, a name or a part of an unknown type, which the model reads in some form of its
+    /// JSON.
     Structure(Node<'a>),
     /// An image, audio clip or file.
     Media,
@@ -89,7 +90,13 @@ impl<'a> Conversation<'a> {
 
     /// The strings that the speaker said.
     pub fn texts(&self, message: &Message<'a>) -> impl Iterator<Item = Node<'a>> {
-        self.pieces(message).iter().filter_map(|piece| if let Piece::Text(node) = piece { Some(*node) } else { None })
+        self.pieces(message).iter().filter_map(|piece| {
+            if let Piece::Text(node) = piece {
+                Some(*node)
+            } else {
+                None
+            }
+        })
     }
 
     /// What the speaker said, with parts joined by newlines.
@@ -104,20 +111,32 @@ impl<'a> Conversation<'a> {
 
     /// The position of the newest message from the user.
     pub fn newest_user(&self) -> Option<usize> {
-        self.messages.iter().rposition(|message| self.is_from_user(message))
+        self.messages
+            .iter()
+            .rposition(|message| self.is_from_user(message))
     }
 
     /// Messages lets the user speak in the message that carries tool results.
     pub fn is_from_user(&self, message: &Message<'a>) -> bool {
-        message.role == Role::User || (message.role == Role::Tool && self.texts(message).next().is_some())
+        message.role == Role::User
+            || (message.role == Role::Tool && self.texts(message).next().is_some())
     }
 
     /// The newest user message's text, and the turns before it.
     pub fn question(&self) -> (Cow<'a, str>, Earlier<'_, 'a>) {
         let newest = self.newest_user().unwrap_or(0);
         let (before, rest) = self.messages.split_at_checked(newest).unwrap_or_default();
-        let text = rest.first().filter(|message| self.is_from_user(message)).map(|message| self.said(message));
-        (text.unwrap_or_default(), Earlier { conversation: self, messages: before })
+        let text = rest
+            .first()
+            .filter(|message| self.is_from_user(message))
+            .map(|message| self.said(message));
+        (
+            text.unwrap_or_default(),
+            Earlier {
+                conversation: self,
+                messages: before,
+            },
+        )
     }
 }
 
@@ -130,9 +149,13 @@ pub struct Earlier<'c, 'a> {
 
 impl History for Earlier<'_, '_> {
     fn turn(&self, back: usize) -> Option<Turn<'_>> {
-        let spoken =
-            |message: &&Message<'_>| message.role != Role::System && self.conversation.texts(message).next().is_some();
+        let spoken = |message: &&Message<'_>| {
+            message.role != Role::System && self.conversation.texts(message).next().is_some()
+        };
         let message = self.messages.iter().rev().filter(spoken).nth(back)?;
-        Some(Turn { from_user: message.role != Role::Assistant, text: self.conversation.said(message) })
+        Some(Turn {
+            from_user: message.role != Role::Assistant,
+            text: self.conversation.said(message),
+        })
     }
 }

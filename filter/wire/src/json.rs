@@ -1,7 +1,8 @@
 //! JSON that is read in place and patched, never rebuilt.
 //!
-//! `serde_json` cannot give the position of every value in one pass, and refuses the lone surrogate escapes that real
-//! clients send. So a request is scanned once into a flat index of byte ranges, and strings are decoded on demand.
+//! `serde_json` cannot give the position of every value in one pass, and refuses the lone surrogate
+//! escapes that real clients send. So a request is scanned once into a flat index of byte ranges,
+//! and strings are decoded on demand.
 
 mod patch;
 mod scan;
@@ -56,7 +57,10 @@ impl<'a> Document<'a> {
     /// Checks and indexes `bytes`.
     pub fn parse(bytes: &'a [u8], max_depth: usize) -> Result<Self, JsonError> {
         let text = simdutf8::basic::from_utf8(bytes).map_err(|_| JsonError::Encoding)?;
-        Ok(Self { text, entries: scan::index(text, max_depth)? })
+        Ok(Self {
+            text,
+            entries: scan::index(text, max_depth)?,
+        })
     }
 
     /// The whole text.
@@ -66,7 +70,10 @@ impl<'a> Document<'a> {
 
     /// The outermost value.
     pub fn root(&self) -> Node<'_> {
-        Node { document: self, index: 0 }
+        Node {
+            document: self,
+            index: 0,
+        }
     }
 }
 
@@ -91,7 +98,11 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     fn entry(self) -> Entry {
-        self.document.entries.get(self.index as usize).copied().unwrap_or_default()
+        self.document
+            .entries
+            .get(self.index as usize)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Where the value stands in the document.
@@ -113,7 +124,12 @@ impl<'a> Node<'a> {
 
     /// What the value is.
     pub fn kind(self) -> Kind {
-        match self.document.text.as_bytes().get(self.entry().start as usize) {
+        match self
+            .document
+            .text
+            .as_bytes()
+            .get(self.entry().start as usize)
+        {
             Some(b'{') => Kind::Object,
             Some(b'[') => Kind::Array,
             Some(b'"') => Kind::String,
@@ -125,7 +141,10 @@ impl<'a> Node<'a> {
 
     /// A string's content as it was written, escapes included.
     pub fn escaped(self) -> Option<&'a str> {
-        self.document.text.get(self.inside()).filter(|_| self.kind() == Kind::String)
+        self.document
+            .text
+            .get(self.inside())
+            .filter(|_| self.kind() == Kind::String)
     }
 
     /// A string's text. A lone surrogate reads as U+FFFD.
@@ -137,26 +156,39 @@ impl<'a> Node<'a> {
     pub fn children(self) -> impl Iterator<Item = Self> + use<'a> {
         let end = self.entry().next;
         let at = move |index: u32| (index < end).then_some(Self { index, ..self });
-        std::iter::successors(at(self.index.saturating_add(1)), move |child| at(child.entry().next))
+        std::iter::successors(at(self.index.saturating_add(1)), move |child| {
+            at(child.entry().next)
+        })
     }
 
     /// Every key and value inside this one, at any depth.
     pub fn descendants(self) -> impl Iterator<Item = Self> + use<'a> {
-        (self.index..self.entry().next).skip(1).map(move |index| Self { index, ..self })
+        (self.index..self.entry().next)
+            .skip(1)
+            .map(move |index| Self { index, ..self })
     }
 
     /// An object's keys with their values. Empty for anything else.
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> + use<'a> {
         let mut children = self.children();
         let is_object = self.kind() == Kind::Object;
-        std::iter::from_fn(move || if is_object { children.next().zip(children.next()) } else { None })
+        std::iter::from_fn(move || {
+            if is_object {
+                children.next().zip(children.next())
+            } else {
+                None
+            }
+        })
     }
 
     /// The values of the given lower-case keys, including nulls.
     ///
-    /// Go servers match keys whatever their case, so this does too. A second match is an error, because the model
-    /// might be shown a value that the filter never saw.
-    pub fn fields<const N: usize>(self, names: [&'static str; N]) -> Result<[Option<Self>; N], JsonError> {
+    /// Go servers match keys whatever their case, so this does too. A second match is an error,
+    /// because the model might be shown a value that the filter never saw.
+    pub fn fields<const N: usize>(
+        self,
+        names: [&'static str; N],
+    ) -> Result<[Option<Self>; N], JsonError> {
         let mut found = [None; N];
         for (key, value) in self.members() {
             let key = key.folded();
@@ -171,7 +203,10 @@ impl<'a> Node<'a> {
 
     fn folded(self) -> Cow<'a, str> {
         let written = self.escaped().unwrap_or_default();
-        if written.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {
+        if written
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        {
             return Cow::Borrowed(written);
         }
         // Through upper case, so that the long s and the Kelvin sign fold as they do in Go.

@@ -1,4 +1,5 @@
-//! Watches a reply go by, for its token usage and its first token. It never holds or changes a byte.
+//! Watches a reply go by, for its token usage and its first token. It never holds or changes a
+//! byte.
 
 use std::sync::LazyLock;
 
@@ -52,7 +53,8 @@ struct UsageFields {
 }
 
 impl Observer {
-    /// Whether the stream has carried any of the model's text. Its first event often holds only a role.
+    /// Whether the stream has carried any of the model's text. Its first event often holds only a
+    /// role.
     pub fn has_seen_text(&self) -> bool {
         self.text_events > 0
     }
@@ -82,7 +84,9 @@ impl Observer {
         }
         self.tail.extend_from_slice(chunk);
         if self.tail.len() > 2 * TAIL_BYTES {
-            self.tail = self.tail.split_off(self.tail.len().saturating_sub(TAIL_BYTES));
+            self.tail = self
+                .tail
+                .split_off(self.tail.len().saturating_sub(TAIL_BYTES));
         }
     }
 
@@ -90,8 +94,12 @@ impl Observer {
     pub fn finish(mut self, input: impl FnOnce() -> u64) -> Usage {
         let tail = std::mem::take(&mut self.tail);
         self.read_usage(&tail);
-        let Reported { input: read, output } = self.reported;
-        // Messages reports one output token in its first event, and the real number only if the stream reaches its end.
+        let Reported {
+            input: read,
+            output,
+        } = self.reported;
+        // Messages reports one output token in its first event, and the real number only if the
+        // stream reaches its end.
         let output = output.filter(|&output| output > 1 || self.text_events <= 1);
         Usage {
             input: read.unwrap_or_else(input),
@@ -102,24 +110,38 @@ impl Observer {
 
     fn line(&mut self, line: &[u8]) {
         self.read_usage(line);
-        if let Some(length) = line.starts_with(b"data:").then(|| text_length(line)).flatten() {
+        if let Some(length) = line
+            .starts_with(b"data:")
+            .then(|| text_length(line))
+            .flatten()
+        {
             self.written_bytes = self.written_bytes.saturating_add(length);
             self.text_events = self.text_events.saturating_add(1);
         }
     }
 
-    /// Keeps the largest of each figure: streams report running totals, and nothing a model writes can then lower one.
+    /// Keeps the largest of each figure: streams report running totals, and nothing a model writes
+    /// can then lower one.
     fn read_usage(&mut self, json: &[u8]) {
         for key in USAGE_KEY.find_iter(json) {
-            let value = json.get(key..).and_then(|rest| value_after(rest.get(USAGE_KEY.needle().len()..)?));
+            let value = json
+                .get(key..)
+                .and_then(|rest| value_after(rest.get(USAGE_KEY.needle().len()..)?));
             let object = value.filter(|value| value.starts_with(b"{"));
-            let Some(Ok(usage)) =
-                object.map(|object| UsageFields::deserialize(&mut serde_json::Deserializer::from_slice(object)))
-            else {
+            let Some(Ok(usage)) = object.map(|object| {
+                UsageFields::deserialize(&mut serde_json::Deserializer::from_slice(object))
+            }) else {
                 continue;
             };
-            let inputs = [usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
-            self.reported.input = self.reported.input.max(inputs.into_iter().flatten().reduce(u64::saturating_add));
+            let inputs = [
+                usage.input_tokens,
+                usage.cache_creation_input_tokens,
+                usage.cache_read_input_tokens,
+            ];
+            self.reported.input = self
+                .reported
+                .input
+                .max(inputs.into_iter().flatten().reduce(u64::saturating_add));
             self.reported.output = self.reported.output.max(usage.output_tokens);
         }
     }
@@ -127,7 +149,12 @@ impl Observer {
 
 /// What follows the colon that `after_key` starts with.
 fn value_after(after_key: &[u8]) -> Option<&[u8]> {
-    Some(after_key.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start())
+    Some(
+        after_key
+            .trim_ascii_start()
+            .strip_prefix(b":")?
+            .trim_ascii_start(),
+    )
 }
 
 /// Roughly how many bytes of the model's text an event carries.

@@ -21,7 +21,11 @@ pub struct Reply {
 impl Reply {
     /// An error that the API's official client turns into the right exception.
     pub fn refusal(api: Api, refusal: &Refusal) -> Self {
-        let (status, code, message) = (refusal.cause.status(), refusal.cause.code(), quote(&refusal.message));
+        let (status, code, message) = (
+            refusal.cause.status(),
+            refusal.cause.code(),
+            quote(&refusal.message),
+        );
         let kind = match (status, api) {
             (403, _) => "permission_error",
             (429, _) => "rate_limit_error",
@@ -32,15 +36,23 @@ impl Reply {
         };
         let body = match api {
             Api::Messages => {
-                format!(r#"{{"type":"error","error":{{"type":"{kind}","message":{message},"code":"{code}"}}}}"#)
+                format!(
+                    r#"{{"type":"error","error":{{"type":"{kind}","message":{message},"code":"{code}"}}}}"#
+                )
             }
-            _ => format!(r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":"{code}"}}}}"#),
+            _ => format!(
+                r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":"{code}"}}}}"#
+            ),
         };
         let retry = match refusal.retry_after {
             Some(seconds) => ("retry-after", seconds.to_string()),
             None => ("x-should-retry", "false".to_owned()),
         };
-        Self { status, headers: vec![("content-type", "application/json".to_owned()), retry], body }
+        Self {
+            status,
+            headers: vec![("content-type", "application/json".to_owned()), retry],
+            body,
+        }
     }
 }
 
@@ -65,10 +77,14 @@ impl Answer<'_> {
         self.reply_with(None)
     }
 
-    /// As [`Self::reply`], with the JSON `data` under `signalbox.data` of the object that holds the usage.
+    /// As [`Self::reply`], with the JSON `data` under `signalbox.data` of the object that holds the
+    /// usage.
     pub fn reply_with(&self, data: Option<&str>) -> Reply {
-        let (id, model, text) =
-            (format!("{:016x}", RandomState::new().hash_one(self.created)), quote(self.model), quote(self.text));
+        let (id, model, text) = (
+            format!("{:016x}", RandomState::new().hash_one(self.created)),
+            quote(self.model),
+            quote(self.text),
+        );
         let mut body = match self.api {
             Api::Chat => self.chat(&id, &model, &text),
             Api::Responses => self.response(&id, &model, &text),
@@ -78,8 +94,16 @@ impl Answer<'_> {
         if let Some((data, position)) = data.zip(body.rfind(r#""usage":"#)) {
             body.insert_str(position, &format!(r#""signalbox":{{"data":{data}}},"#));
         }
-        let content_type = if self.stream { "text/event-stream" } else { "application/json" };
-        Reply { status: 200, headers: vec![("content-type", content_type.to_owned())], body }
+        let content_type = if self.stream {
+            "text/event-stream"
+        } else {
+            "application/json"
+        };
+        Reply {
+            status: 200,
+            headers: vec![("content-type", content_type.to_owned())],
+            body,
+        }
     }
 
     fn chat(&self, id: &str, model: &str, text: &str) -> String {
@@ -92,15 +116,28 @@ impl Answer<'_> {
         let message = format!(r#"{{"role":"assistant","content":{text}}}"#);
         let usage = r#","usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}"#;
         if !self.stream {
-            return object("chat.completion", &format!(r#""message":{message},"finish_reason":"stop""#), usage);
+            return object(
+                "chat.completion",
+                &format!(r#""message":{message},"finish_reason":"stop""#),
+                usage,
+            );
         }
-        let first = object("chat.completion.chunk", &format!(r#""delta":{message},"finish_reason":null"#), "");
-        let last = object("chat.completion.chunk", r#""delta":{},"finish_reason":"stop""#, usage);
+        let first = object(
+            "chat.completion.chunk",
+            &format!(r#""delta":{message},"finish_reason":null"#),
+            "",
+        );
+        let last = object(
+            "chat.completion.chunk",
+            r#""delta":{},"finish_reason":"stop""#,
+            usage,
+        );
         format!("data: {first}\n\ndata: {last}\n\ndata: [DONE]\n\n")
     }
 
     fn response(&self, id: &str, model: &str, text: &str) -> String {
-        let part = |text: &str| format!(r#"{{"type":"output_text","text":{text},"annotations":[]}}"#);
+        let part =
+            |text: &str| format!(r#"{{"type":"output_text","text":{text},"annotations":[]}}"#);
         let item = |status: &str, parts: &str| {
             format!(
                 r#"{{"id":"msg_{id}","type":"message","role":"assistant","status":"{status}","content":[{parts}]}}"#
@@ -123,14 +160,38 @@ impl Answer<'_> {
         }
         let place = format!(r#""item_id":"msg_{id}","output_index":0,"content_index":0"#);
         let steps = [
-            ("response.created", format!(r#""response":{}"#, response("in_progress", ""))),
-            ("response.output_item.added", format!(r#""output_index":0,"item":{}"#, item("in_progress", ""))),
-            ("response.content_part.added", format!(r#"{place},"part":{}"#, part("\"\""))),
-            ("response.output_text.delta", format!(r#"{place},"delta":{text},"logprobs":[]"#)),
-            ("response.output_text.done", format!(r#"{place},"text":{text},"logprobs":[]"#)),
-            ("response.content_part.done", format!(r#"{place},"part":{}"#, part(text))),
-            ("response.output_item.done", format!(r#""output_index":0,"item":{finished}"#)),
-            ("response.completed", format!(r#""response":{}"#, response("completed", &finished))),
+            (
+                "response.created",
+                format!(r#""response":{}"#, response("in_progress", "")),
+            ),
+            (
+                "response.output_item.added",
+                format!(r#""output_index":0,"item":{}"#, item("in_progress", "")),
+            ),
+            (
+                "response.content_part.added",
+                format!(r#"{place},"part":{}"#, part("\"\"")),
+            ),
+            (
+                "response.output_text.delta",
+                format!(r#"{place},"delta":{text},"logprobs":[]"#),
+            ),
+            (
+                "response.output_text.done",
+                format!(r#"{place},"text":{text},"logprobs":[]"#),
+            ),
+            (
+                "response.content_part.done",
+                format!(r#"{place},"part":{}"#, part(text)),
+            ),
+            (
+                "response.output_item.done",
+                format!(r#""output_index":0,"item":{finished}"#),
+            ),
+            (
+                "response.completed",
+                format!(r#""response":{}"#, response("completed", &finished)),
+            ),
         ];
         steps
             .iter()
@@ -143,18 +204,33 @@ impl Answer<'_> {
         let block = |text: &str| format!(r#"{{"type":"text","text":{text}}}"#);
         let usage = r#""usage":{"input_tokens":0,"output_tokens":0}"#;
         let message = |blocks: &str, stop: &str| {
-            let start = format!(r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#);
-            format!(r#"{{{start},"content":[{blocks}],"stop_reason":{stop},"stop_sequence":null,{usage}}}"#)
+            let start =
+                format!(r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#);
+            format!(
+                r#"{{{start},"content":[{blocks}],"stop_reason":{stop},"stop_sequence":null,{usage}}}"#
+            )
         };
         if !self.stream {
             return message(&block(text), "\"end_turn\"");
         }
         [
-            event("message_start", &format!(r#","message":{}"#, message("", "null"))),
-            event("content_block_start", &format!(r#","index":0,"content_block":{}"#, block("\"\""))),
-            event("content_block_delta", &format!(r#","index":0,"delta":{{"type":"text_delta","text":{text}}}"#)),
+            event(
+                "message_start",
+                &format!(r#","message":{}"#, message("", "null")),
+            ),
+            event(
+                "content_block_start",
+                &format!(r#","index":0,"content_block":{}"#, block("\"\"")),
+            ),
+            event(
+                "content_block_delta",
+                &format!(r#","index":0,"delta":{{"type":"text_delta","text":{text}}}"#),
+            ),
             event("content_block_stop", r#","index":0"#),
-            event("message_delta", &format!(r#","delta":{{"stop_reason":"end_turn","stop_sequence":null}},{usage}"#)),
+            event(
+                "message_delta",
+                &format!(r#","delta":{{"stop_reason":"end_turn","stop_sequence":null}},{usage}"#),
+            ),
             event("message_stop", ""),
         ]
         .concat()

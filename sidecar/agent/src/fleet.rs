@@ -1,6 +1,8 @@
-//! Gives each request a slot at an agent that has the capability, or a place in a queue until one is free.
+//! Gives each request a slot at an agent that has the capability, or a place in a queue until one
+//! is free.
 //!
-//! Slots are leases in the state, so that replicas share each agent's cap. Health and queues are each replica's own.
+//! Slots are leases in the state, so that replicas share each agent's cap. Health and queues are
+//! each replica's own.
 
 mod config;
 mod consul;
@@ -58,24 +60,40 @@ impl Need {
     /// Any agent with `capability` to which `caller`'s text may go.
     pub fn new(capability: &str, policy: &Policy, caller: &Caller) -> Self {
         let grants = Grants::of(policy, caller.tenant.as_deref());
-        let granted =
-            policy.upstreams.iter().filter(|it| grants.as_ref().is_ok_and(|grants| grants.upstream(&it.name).is_ok()));
+        let granted = policy.upstreams.iter().filter(|it| {
+            grants
+                .as_ref()
+                .is_ok_and(|grants| grants.upstream(&it.name).is_ok())
+        });
         let upstreams = granted.map(|upstream| upstream.name.clone()).collect();
-        Self { capability: capability.to_owned(), upstreams, knowledge: None, except: Vec::new() }
+        Self {
+            capability: capability.to_owned(),
+            upstreams,
+            knowledge: None,
+            except: Vec::new(),
+        }
     }
 
     fn admits(&self, member: &Member) -> bool {
-        let is_on =
-            |(base, version): &(String, String)| member.spec.knowledge.get(base).is_none_or(|own| own == version);
+        let is_on = |(base, version): &(String, String)| {
+            member
+                .spec
+                .knowledge
+                .get(base)
+                .is_none_or(|own| own == version)
+        };
         member.spec.capabilities.contains(&self.capability)
             && self.upstreams.contains(&member.upstream)
             && self.knowledge.as_ref().is_none_or(is_on)
             && !self.except.contains(&member.name)
     }
 
-    /// The agents that may serve it now. Those whose last answers were errors count only when there are no others.
+    /// The agents that may serve it now. Those whose last answers were errors count only when there
+    /// are no others.
     fn candidates<'m>(&self, members: &'m [Member]) -> Vec<&'m Member> {
-        let up = members.iter().filter(|member| self.admits(member) && !member.is_down());
+        let up = members
+            .iter()
+            .filter(|member| self.admits(member) && !member.is_down());
         let (resting, healthy): (Vec<_>, Vec<_>) = up.partition(|member| member.is_resting());
         if healthy.is_empty() { resting } else { healthy }
     }
@@ -111,9 +129,20 @@ pub struct Fleet {
 impl Fleet {
     /// A fleet with no agents yet. Its background work ends with it.
     pub fn new(state: State) -> Result<Arc<Self>, reqwest::Error> {
-        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+        let client = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .build()?;
         let (sources, reading, members, lines, held, changed) = Default::default();
-        let fleet = Arc::new(Self { slots: state.or_local(), state, sources, reading, members, lines, held, changed });
+        let fleet = Arc::new(Self {
+            slots: state.or_local(),
+            state,
+            sources,
+            reading,
+            members,
+            lines,
+            held,
+            changed,
+        });
         let weak = || Arc::downgrade(&fleet);
         tokio::spawn(dispatch(weak(), Arc::clone(&fleet.changed)));
         tokio::spawn(keep_up(weak()));
@@ -130,42 +159,77 @@ impl Fleet {
         !need.candidates(&self.members()).is_empty()
     }
 
-    /// The version of the knowledge base `base` to search: `current`, unless no agent has moved to it yet.
+    /// The version of the knowledge base `base` to search: `current`, unless no agent has moved to
+    /// it yet.
     pub fn version_for(&self, need: &Need, base: &str, current: &str) -> String {
         let members = self.members();
         let mut agents_on = BTreeMap::<&str, usize>::new();
         for member in need.candidates(&members) {
-            *agents_on.entry(member.spec.knowledge.get(base).map_or(current, String::as_str)).or_default() += 1;
+            *agents_on
+                .entry(
+                    member
+                        .spec
+                        .knowledge
+                        .get(base)
+                        .map_or(current, String::as_str),
+                )
+                .or_default() += 1;
         }
-        let best = agents_on.into_iter().max_by_key(|&(version, agents)| (version == current, agents));
+        let best = agents_on
+            .into_iter()
+            .max_by_key(|&(version, agents)| (version == current, agents));
         best.map_or(current, |(version, _)| version).to_owned()
     }
 
     /// The agent that a request would most likely get, without taking a slot.
-    pub fn preview(&self, need: &Need, policy: &Policy) -> Result<signalbox_protocol::callout::Assignment, Refusal> {
+    pub fn preview(
+        &self,
+        need: &Need,
+        policy: &Policy,
+    ) -> Result<signalbox_protocol::callout::Assignment, Refusal> {
         let members = self.members();
-        let best = need.candidates(&members).into_iter().max_by(|a, b| a.weight().total_cmp(&b.weight()));
+        let best = need
+            .candidates(&members)
+            .into_iter()
+            .max_by(|a, b| a.weight().total_cmp(&b.weight()));
         slot::Choice::of(best.ok_or_else(|| no_agent(need))?).assignment(policy)
     }
 
     /// A slot under the name `lease`, after a bounded wait.
-    pub async fn acquire(self: &Arc<Self>, need: Need, priority: Priority, lease: u64) -> Result<Slot, Refusal> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        need: Need,
+        priority: Priority,
+        lease: u64,
+    ) -> Result<Slot, Refusal> {
         let (need, started, members) = (Arc::new(need), Instant::now(), self.members());
         if !members.iter().any(|member| need.admits(member)) {
             return Err(no_agent(&need));
         }
         let nobody_waits = self.lines.lock().is_empty();
-        let at_once = if nobody_waits { self.take(&need, &members, lease, &mut BTreeSet::new()).await } else { None };
+        let at_once = if nobody_waits {
+            self.take(&need, &members, lease, &mut BTreeSet::new())
+                .await
+        } else {
+            None
+        };
         let slot = match at_once {
             Some(slot) => Some(slot),
             None => self.wait(&need, priority, lease).await,
         };
         let labels = [need.capability.as_str(), priority.as_str()];
         match slot {
-            Some(_) => metrics::WAIT.with_label_values(&labels).observe(started.elapsed().as_secs_f64()),
+            Some(_) => metrics::WAIT
+                .with_label_values(&labels)
+                .observe(started.elapsed().as_secs_f64()),
             None => metrics::SHED.with_label_values(&labels).inc(),
         }
-        let message = || format!("every agent with the capability `{}` is busy or down", need.capability);
+        let message = || {
+            format!(
+                "every agent with the capability `{}` is busy or down",
+                need.capability
+            )
+        };
         slot.ok_or_else(|| Refusal::new(Cause::Unavailable, message()))
     }
 
@@ -178,15 +242,26 @@ impl Fleet {
         }
         let limits = self.sources.lock().config.queue.clone();
         let (slot, granted) = oneshot::channel();
-        let (waiter, _place) = (Waiter { lease, need: Arc::clone(need), slot }, Place(self, lease));
-        // Dropping the waiter that is shed tells it so.
-        self.lines.lock().entry(need.capability.clone()).or_default().queue.push(
-            priority,
-            waiter,
-            limits.max_waiting as usize,
+        let (waiter, _place) = (
+            Waiter {
+                lease,
+                need: Arc::clone(need),
+                slot,
+            },
+            Place(self, lease),
         );
+        // Dropping the waiter that is shed tells it so.
+        self.lines
+            .lock()
+            .entry(need.capability.clone())
+            .or_default()
+            .queue
+            .push(priority, waiter, limits.max_waiting as usize);
         self.changed.notify_one();
-        timeout(Duration::from_millis(limits.max_wait_ms), granted).await.ok()?.ok()
+        timeout(Duration::from_millis(limits.max_wait_ms), granted)
+            .await
+            .ok()?
+            .ok()
     }
 
     fn leave_queue(&self, lease: u64, is_served: bool) -> Option<Waiter> {
@@ -208,12 +283,22 @@ impl Fleet {
         lease: u64,
         full: &mut BTreeSet<String>,
     ) -> Option<Slot> {
-        let open = need.candidates(members).into_iter().filter(|member| !full.contains(&member.name));
-        let mut drawn: Vec<_> = open.map(|member| (-fastrand::f64().ln() / member.weight(), member)).collect();
+        let open = need
+            .candidates(members)
+            .into_iter()
+            .filter(|member| !full.contains(&member.name));
+        let mut drawn: Vec<_> = open
+            .map(|member| (-fastrand::f64().ln() / member.weight(), member))
+            .collect();
         drawn.sort_by(|a, b| a.0.total_cmp(&b.0));
         for (_, member) in drawn {
             let (key, cap) = (slots_key(&member.name), member.spec.max_concurrent as usize);
-            if self.slots.set_field(&key, &lease.to_string(), b"", LEASE, cap).await.unwrap_or(false) {
+            if self
+                .slots
+                .set_field(&key, &lease.to_string(), b"", LEASE, cap)
+                .await
+                .unwrap_or(false)
+            {
                 return Some(Slot::new(self, member, lease));
             }
             full.insert(member.name.clone());
@@ -234,15 +319,25 @@ impl Fleet {
         }
     }
 
-    fn next_in_line(&self, members: &[Member], full: &BTreeSet<String>) -> Option<(u64, Arc<Need>)> {
+    fn next_in_line(
+        &self,
+        members: &[Member],
+        full: &BTreeSet<String>,
+    ) -> Option<(u64, Arc<Need>)> {
         let has_chance = |waiter: &&Waiter| {
             let is_open = |member: &Member| !full.contains(&member.name);
-            members.iter().any(|it| is_open(it) && waiter.need.admits(it))
+            members
+                .iter()
+                .any(|it| is_open(it) && waiter.need.admits(it))
                 && waiter.need.candidates(members).into_iter().any(is_open)
         };
         let lines = self.lines.lock();
-        let firsts = lines.values().filter_map(|line| Some((line.last_served, line.queue.in_turn().find(has_chance)?)));
-        firsts.min_by_key(|(last_served, _)| *last_served).map(|(_, waiter)| (waiter.lease, Arc::clone(&waiter.need)))
+        let firsts = lines
+            .values()
+            .filter_map(|line| Some((line.last_served, line.queue.in_turn().find(has_chance)?)));
+        firsts
+            .min_by_key(|(last_served, _)| *last_served)
+            .map(|(_, waiter)| (waiter.lease, Arc::clone(&waiter.need)))
     }
 
     /// Takes back slots, and learns how their agents did.
@@ -250,9 +345,16 @@ impl Fleet {
         let members = self.members();
         // Health comes first, so that no slot of a dead agent is given out again.
         for Release { lease, service } in &releases {
-            members.iter().filter(|it| lease.agent.as_ref() == Some(&it.name)).for_each(|it| it.observe(*service));
+            members
+                .iter()
+                .filter(|it| lease.agent.as_ref() == Some(&it.name))
+                .for_each(|it| it.observe(*service));
         }
-        for Release { lease: Lease { id, agent }, .. } in releases {
+        for Release {
+            lease: Lease { id, agent },
+            ..
+        } in releases
+        {
             let agents = match agent {
                 Some(agent) => vec![agent],
                 None if self.leave_queue(id, false).is_some() => Vec::new(),
@@ -261,22 +363,33 @@ impl Fleet {
             };
             for agent in agents {
                 // A slot that cannot be deleted expires.
-                let _ = self.slots.delete_field(&slots_key(&agent), &id.to_string()).await;
+                let _ = self
+                    .slots
+                    .delete_field(&slots_key(&agent), &id.to_string())
+                    .await;
             }
             self.changed.notify_one();
         }
     }
 
-    /// Keeps slots from expiring. With a cap of 0, a renewal that its release has overtaken makes no new one.
+    /// Keeps slots from expiring. With a cap of 0, a renewal that its release has overtaken makes
+    /// no new one.
     pub async fn renew(&self, leases: Vec<Lease>) {
-        let renewals = leases.into_iter().filter_map(|Lease { id, agent }| Some((slots_key(&agent?), id.to_string())));
-        let renew = async |(key, id): (String, String)| drop(self.slots.set_field(&key, &id, b"", LEASE, 0).await);
+        let renewals = leases
+            .into_iter()
+            .filter_map(|Lease { id, agent }| Some((slots_key(&agent?), id.to_string())));
+        let renew = async |(key, id): (String, String)| {
+            drop(self.slots.set_field(&key, &id, b"", LEASE, 0).await)
+        };
         futures::future::join_all(renewals.map(renew).collect::<Vec<_>>()).await;
     }
 }
 
 fn no_agent(need: &Need) -> Refusal {
-    let version = need.knowledge.as_ref().map(|(base, version)| format!(" and is on version {version} of `{base}`"));
+    let version = need
+        .knowledge
+        .as_ref()
+        .map(|(base, version)| format!(" and is on version {version} of `{base}`"));
     let (capability, version) = (&need.capability, version.unwrap_or_default());
     Refusal::new(
         Cause::Unavailable,
@@ -287,7 +400,11 @@ fn no_agent(need: &Need) -> Refusal {
 async fn dispatch(fleet: Weak<Fleet>, changed: Arc<Notify>) {
     while let Some(fleet) = fleet.upgrade() {
         fleet.serve_queues().await;
-        let patience = if fleet.lines.lock().is_empty() { UPKEEP_EVERY } else { RETRY_EVERY };
+        let patience = if fleet.lines.lock().is_empty() {
+            UPKEEP_EVERY
+        } else {
+            RETRY_EVERY
+        };
         drop(fleet);
         let _ = timeout(patience, changed.notified()).await;
     }
@@ -295,7 +412,15 @@ async fn dispatch(fleet: Weak<Fleet>, changed: Arc<Notify>) {
 
 async fn keep_up(fleet: Weak<Fleet>) {
     while let Some(fleet) = fleet.upgrade() {
-        let held = fleet.held.lock().iter().map(|(id, agent)| Lease { id: *id, agent: Some(agent.clone()) }).collect();
+        let held = fleet
+            .held
+            .lock()
+            .iter()
+            .map(|(id, agent)| Lease {
+                id: *id,
+                agent: Some(agent.clone()),
+            })
+            .collect();
         fleet.renew(held).await;
         fleet.read_registrations().await;
         drop(fleet);

@@ -36,7 +36,8 @@ struct Step {
     id: String,
     /// The tool to call.
     tool: String,
-    /// In a string, `${step.field}` stands for a part of an earlier result, and `${input.name}` for the plan's input.
+    /// In a string, `${step.field}` stands for a part of an earlier result, and `${input.name}` for
+    /// the plan's input.
     #[serde(default)]
     arguments: Map<String, Value>,
     /// Steps that must succeed first, apart from those that the arguments refer to.
@@ -69,16 +70,25 @@ pub struct PlanError(Vec<String>);
 impl Step {
     /// Its own call, and then the one that stands in.
     fn calls(&self) -> impl Iterator<Item = (&str, &Map<String, Value>)> {
-        let branch = self.on_failure.iter().map(|branch| (branch.tool.as_str(), &branch.arguments));
-        [(self.tool.as_str(), &self.arguments)].into_iter().chain(branch)
+        let branch = self
+            .on_failure
+            .iter()
+            .map(|branch| (branch.tool.as_str(), &branch.arguments));
+        [(self.tool.as_str(), &self.arguments)]
+            .into_iter()
+            .chain(branch)
     }
 
     fn references(&self) -> impl Iterator<Item = Reference<'_>> {
-        self.calls().flat_map(|(_, arguments)| references::within(arguments))
+        self.calls()
+            .flat_map(|(_, arguments)| references::within(arguments))
     }
 
     fn needs(&self) -> impl Iterator<Item = &str> {
-        let referred = self.references().map(|reference| reference.source()).filter(|source| *source != INPUT);
+        let referred = self
+            .references()
+            .map(|reference| reference.source())
+            .filter(|source| *source != INPUT);
         self.needs.iter().map(String::as_str).chain(referred)
     }
 }
@@ -99,52 +109,115 @@ impl Plan {
 
     /// The names that it reads from its input.
     pub fn inputs(&self) -> BTreeSet<String> {
-        let read = self.0.iter().flat_map(Step::references).filter(|reference| reference.source() == INPUT);
-        read.filter_map(|reference| Some(reference.path.split('.').nth(1)?.to_owned())).collect()
+        let read = self
+            .0
+            .iter()
+            .flat_map(Step::references)
+            .filter(|reference| reference.source() == INPUT);
+        read.filter_map(|reference| Some(reference.path.split('.').nth(1)?.to_owned()))
+            .collect()
     }
 
-    /// Checks tools, permissions, schemas, references and cycles. With no `input`, references to it are trusted.
-    pub fn check(&self, tools: &[Arc<Tool>], caller: &Caller, input: Option<&Value>) -> Result<(), PlanError> {
+    /// Checks tools, permissions, schemas, references and cycles. With no `input`, references to it
+    /// are trusted.
+    pub fn check(
+        &self,
+        tools: &[Arc<Tool>],
+        caller: &Caller,
+        input: Option<&Value>,
+    ) -> Result<(), PlanError> {
         self.graph(tools, caller, input).map(drop)
     }
 
-    fn graph(&self, tools: &[Arc<Tool>], caller: &Caller, input: Option<&Value>) -> Result<Graph, PlanError> {
+    fn graph(
+        &self,
+        tools: &[Arc<Tool>],
+        caller: &Caller,
+        input: Option<&Value>,
+    ) -> Result<Graph, PlanError> {
         if !(1..=MAX_STEPS).contains(&self.0.len()) {
-            return Err(PlanError(vec![format!("a plan has 1 to {MAX_STEPS} steps")]));
+            return Err(PlanError(vec![format!(
+                "a plan has 1 to {MAX_STEPS} steps"
+            )]));
         }
         let ids = || self.0.iter().map(|step| step.id.as_str());
         let position = |id: &str| ids().position(|known| known == id);
         let mut problems = Vec::new();
         for (own, step) in self.0.iter().enumerate() {
-            let is_name =
-                (1..=64).contains(&step.id.len()) && step.id.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+            let is_name = (1..=64).contains(&step.id.len())
+                && step
+                    .id
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "_-".contains(c));
             let misnamed = (!is_name || step.id == INPUT || position(&step.id) != Some(own))
                 .then(|| format!("an id is unique, has up to 64 letters, digits, `_` and `-`, and is not `{INPUT}`"));
-            let missing = step.needs().filter(|id| position(id).is_none()).map(|id| unknown_name("step", id, ids()));
-            let calls =
-                step.calls().filter_map(|(tool, arguments)| check_call(tool, arguments, tools, caller, input).err());
-            let found = misnamed.into_iter().chain(missing).chain(calls).take(MAX_PROBLEMS - problems.len());
-            problems.extend(found.map(|problem| format!("step `{}`: {problem}", start_of_name(&step.id))));
+            let missing = step
+                .needs()
+                .filter(|id| position(id).is_none())
+                .map(|id| unknown_name("step", id, ids()));
+            let calls = step.calls().filter_map(|(tool, arguments)| {
+                check_call(tool, arguments, tools, caller, input).err()
+            });
+            let found = misnamed
+                .into_iter()
+                .chain(missing)
+                .chain(calls)
+                .take(MAX_PROBLEMS - problems.len());
+            problems.extend(
+                found.map(|problem| format!("step `{}`: {problem}", start_of_name(&step.id))),
+            );
         }
         if !problems.is_empty() {
             return Err(PlanError(problems));
         }
-        let needs: Vec<BTreeSet<_>> = self.0.iter().map(|step| step.needs().filter_map(position).collect()).collect();
-        let timeout = |name: &str| tools.iter().find(|tool| tool.name() == name).map(|tool| tool.timeout());
+        let needs: Vec<BTreeSet<_>> = self
+            .0
+            .iter()
+            .map(|step| step.needs().filter_map(position).collect())
+            .collect();
+        let timeout = |name: &str| {
+            tools
+                .iter()
+                .find(|tool| tool.name() == name)
+                .map(|tool| tool.timeout())
+        };
         // From the last steps backwards: a step's time is known once that of all that need it is.
         let mut remaining: Vec<Option<Duration>> = vec![None; needs.len()];
-        while let Some((step, after)) = (0..needs.len()).filter(|step| remaining[*step].is_none()).find_map(|step| {
-            let mut later = (0..needs.len()).filter(|later| needs[*later].contains(&step));
-            Some((step, later.try_fold(Duration::ZERO, |longest, later| Some(longest.max(remaining[later]?)))?))
-        }) {
-            remaining[step] =
-                Some(after + self.0[step].calls().filter_map(|(tool, _)| timeout(tool)).sum::<Duration>());
+        while let Some((step, after)) = (0..needs.len())
+            .filter(|step| remaining[*step].is_none())
+            .find_map(|step| {
+                let mut later = (0..needs.len()).filter(|later| needs[*later].contains(&step));
+                Some((
+                    step,
+                    later.try_fold(Duration::ZERO, |longest, later| {
+                        Some(longest.max(remaining[later]?))
+                    })?,
+                ))
+            })
+        {
+            remaining[step] = Some(
+                after
+                    + self.0[step]
+                        .calls()
+                        .filter_map(|(tool, _)| timeout(tool))
+                        .sum::<Duration>(),
+            );
         }
-        let stuck: Vec<_> = ids().zip(&remaining).filter(|(_, time)| time.is_none()).map(|(id, _)| id).collect();
+        let stuck: Vec<_> = ids()
+            .zip(&remaining)
+            .filter(|(_, time)| time.is_none())
+            .map(|(id, _)| id)
+            .collect();
         if !stuck.is_empty() {
-            return Err(PlanError(vec![format!("there is a cycle among the steps `{}`", stuck.join("`, `"))]));
+            return Err(PlanError(vec![format!(
+                "there is a cycle among the steps `{}`",
+                stuck.join("`, `")
+            )]));
         }
-        Ok(Graph { needs, remaining: remaining.into_iter().flatten().collect() })
+        Ok(Graph {
+            needs,
+            remaining: remaining.into_iter().flatten().collect(),
+        })
     }
 }
 
@@ -156,8 +229,10 @@ fn check_call(
     input: Option<&Value>,
 ) -> Result<(), String> {
     let tool = tools.iter().find(|tool| tool.name() == name);
-    let tool = tool.ok_or_else(|| unknown_name("tool", name, tools.iter().map(|tool| tool.name())))?;
-    let (arguments, pending) = references::fill(tool, arguments, &|source| input.filter(|_| source == INPUT))?;
+    let tool =
+        tool.ok_or_else(|| unknown_name("tool", name, tools.iter().map(|tool| tool.name())))?;
+    let (arguments, pending) =
+        references::fill(tool, arguments, &|source| input.filter(|_| source == INPUT))?;
     tool.check(&arguments, &pending, caller)
 }
 

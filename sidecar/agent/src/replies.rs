@@ -1,4 +1,5 @@
-//! Turns the results of tools into an answer, with no model. A result is only ever a value, never part of a template.
+//! Turns the results of tools into an answer, with no model. A result is only ever a value, never
+//! part of a template.
 
 use std::collections::BTreeMap;
 
@@ -55,32 +56,53 @@ impl Default for Replies {
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         environment.set_fuel(Some(FUEL));
         let is_markup = |name: &str| name.ends_with("/channels/web");
-        environment
-            .set_auto_escape_callback(move |name| if is_markup(name) { AutoEscape::Html } else { AutoEscape::None });
-        Self { environment, fields: BTreeMap::new() }
+        environment.set_auto_escape_callback(move |name| {
+            if is_markup(name) {
+                AutoEscape::Html
+            } else {
+                AutoEscape::None
+            }
+        });
+        Self {
+            environment,
+            fields: BTreeMap::new(),
+        }
     }
 }
 
 impl Replies {
     /// Compiles the templates of the route at position `route`.
     pub fn add(&mut self, route: usize, templates: Templates<'_>) -> Result<(), Flaw> {
-        let usual = [("reply", templates.reply.or(Some(DEFAULT_REPLY))), ("failure_reply", templates.failure_reply)];
-        let usual = usual.into_iter().filter_map(|(key, source)| Some((key.to_owned(), source?.to_owned())));
-        let channels =
-            templates.channels.iter().map(|(name, it)| (format!("channels/{}", name.to_lowercase()), it.clone()));
-        let data = templates
-            .reply_data
+        let usual = [
+            ("reply", templates.reply.or(Some(DEFAULT_REPLY))),
+            ("failure_reply", templates.failure_reply),
+        ];
+        let usual = usual
+            .into_iter()
+            .filter_map(|(key, source)| Some((key.to_owned(), source?.to_owned())));
+        let channels = templates
+            .channels
             .iter()
-            .map(|(name, it)| (format!("reply_data/{name}"), format!("{{{{ ({it}) | tojson }}}}")));
+            .map(|(name, it)| (format!("channels/{}", name.to_lowercase()), it.clone()));
+        let data = templates.reply_data.iter().map(|(name, it)| {
+            (
+                format!("reply_data/{name}"),
+                format!("{{{{ ({it}) | tojson }}}}"),
+            )
+        });
         for (key, source) in usual.chain(channels).chain(data) {
-            let added = self.environment.add_template_owned(format!("{route}/{key}"), source);
+            let added = self
+                .environment
+                .add_template_owned(format!("{route}/{key}"), source);
             added.map_err(|error| Flaw::new(&key, ReplyError(error)))?;
         }
-        self.fields.insert(route, templates.reply_data.keys().cloned().collect());
+        self.fields
+            .insert(route, templates.reply_data.keys().cloned().collect());
         Ok(())
     }
 
-    /// The answer for one tool's `outcome`, or `None` for a failure that the route has no words for.
+    /// The answer for one tool's `outcome`, or `None` for a failure that the route has no words
+    /// for.
     pub fn for_outcome(
         &self,
         route: usize,
@@ -88,7 +110,12 @@ impl Replies {
         captures: &BTreeMap<String, String>,
         outcome: &Outcome,
     ) -> Result<Option<Worded>, ReplyError> {
-        self.render(route, channel, captures, json!({"status": outcome.status, "data": outcome.data}))
+        self.render(
+            route,
+            channel,
+            captures,
+            json!({"status": outcome.status, "data": outcome.data}),
+        )
     }
 
     /// The same for a plan. `data` holds the result of each step that succeeded, by its id.
@@ -99,9 +126,19 @@ impl Replies {
         captures: &BTreeMap<String, String>,
         report: &Report,
     ) -> Result<Option<Worded>, ReplyError> {
-        let succeeded = report.steps.iter().filter(|(_, step)| step["status"] == "ok");
-        let data: Map<_, _> = succeeded.map(|(id, step)| (id.clone(), step["data"].clone())).collect();
-        self.render(route, channel, captures, json!({"status": report.status, "data": data, "steps": report.steps}))
+        let succeeded = report
+            .steps
+            .iter()
+            .filter(|(_, step)| step["status"] == "ok");
+        let data: Map<_, _> = succeeded
+            .map(|(id, step)| (id.clone(), step["data"].clone()))
+            .collect();
+        self.render(
+            route,
+            channel,
+            captures,
+            json!({"status": report.status, "data": data, "steps": report.steps}),
+        )
     }
 
     fn render(
@@ -112,21 +149,38 @@ impl Replies {
         mut context: Value,
     ) -> Result<Option<Worded>, ReplyError> {
         for (name, text) in captures {
-            context.as_object_mut().map(|context| context.entry(name).or_insert_with(|| text.as_str().into()));
+            context
+                .as_object_mut()
+                .map(|context| context.entry(name).or_insert_with(|| text.as_str().into()));
         }
         let is_ok = context["status"] == "ok";
         let context = minijinja::Value::from(Serde(context));
         let template = |key: &str| self.environment.get_template(&format!("{route}/{key}"));
-        let variant =
-            channel.filter(|_| is_ok).and_then(|name| template(&format!("channels/{}", name.to_lowercase())).ok());
-        let Some(words) = variant.or_else(|| template(if is_ok { "reply" } else { "failure_reply" }).ok()) else {
+        let variant = channel
+            .filter(|_| is_ok)
+            .and_then(|name| template(&format!("channels/{}", name.to_lowercase())).ok());
+        let Some(words) =
+            variant.or_else(|| template(if is_ok { "reply" } else { "failure_reply" }).ok())
+        else {
             return Ok(None);
         };
         let mut data = Map::new();
-        for name in self.fields.get(&route).into_iter().flatten().filter(|_| is_ok) {
+        for name in self
+            .fields
+            .get(&route)
+            .into_iter()
+            .flatten()
+            .filter(|_| is_ok)
+        {
             let json = template(&format!("reply_data/{name}"))?.render(context.clone())?;
-            data.insert(name.clone(), serde_json::from_str(&json).unwrap_or_default());
+            data.insert(
+                name.clone(),
+                serde_json::from_str(&json).unwrap_or_default(),
+            );
         }
-        Ok(Some(Worded { text: words.render(context)?, data: Some(data).filter(|data| !data.is_empty()) }))
+        Ok(Some(Worded {
+            text: words.render(context)?,
+            data: Some(data).filter(|data| !data.is_empty()),
+        }))
     }
 }

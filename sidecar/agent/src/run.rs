@@ -92,22 +92,36 @@ impl Loops {
     /// `state` keeps cached answers, and the loops that wait for their client.
     pub fn new(executor: Executor, state: State, fleet: Arc<Fleet>) -> Arc<Self> {
         let places = Arc::new(Semaphore::new(MAX_LOOPS));
-        Arc::new(Self { executor, state, fleet, places, calls_in_flight: AtomicUsize::new(0) })
+        Arc::new(Self {
+            executor,
+            state,
+            fleet,
+            places,
+            calls_in_flight: AtomicUsize::new(0),
+        })
     }
 
-    /// Answers `body`. Dropping the future, or the response's stream, cancels all but a write that has begun.
+    /// Answers `body`. Dropping the future, or the response's stream, cancels all but a write that
+    /// has begun.
     pub async fn serve(self: &Arc<Self>, mut job: Job, body: Bytes) -> Response {
         job.headers.values_mut().for_each(detach);
         let api = job.ticket.api;
         let admitted = Arc::clone(&self.places)
             .try_acquire_owned()
-            .map_err(|_| Refusal::new(Cause::Unavailable, "the sidecar runs as many loops as it can"))
+            .map_err(|_| {
+                Refusal::new(
+                    Cause::Unavailable,
+                    "the sidecar runs as many loops as it can",
+                )
+            })
             .and_then(|place| Ok((place, Request::read(body, api)?)));
         let (place, request) = match admitted {
             Ok(admitted) => admitted,
             Err(refusal) => return Reply::refusal(api, &refusal).into(),
         };
-        let keep_alive = request.stream.then(|| Duration::from_millis(job.route.limits.keep_alive_ms));
+        let keep_alive = request
+            .stream
+            .then(|| Duration::from_millis(job.route.limits.keep_alive_ms));
         let (client, outlet) = Client::new(api, &request);
         let run = Box::new(Run::new(Arc::clone(self), job, client));
         let finish = async move {
@@ -115,11 +129,14 @@ impl Loops {
             run.finish(request).await;
         };
         let task = tokio::spawn(tracing::Instrument::in_current_span(finish));
-        outlet.respond(AbortOnDropHandle::new(task), keep_alive).await
+        outlet
+            .respond(AbortOnDropHandle::new(task), keep_alive)
+            .await
     }
 }
 
-/// A header's value is a view of its connection's read buffer, and would keep all of that alive for the whole stream.
+/// A header's value is a view of its connection's read buffer, and would keep all of that alive for
+/// the whole stream.
 fn detach(value: &mut HeaderValue) {
     if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
         *value = copy;
@@ -190,12 +207,21 @@ impl Run {
     }
 
     async fn finish(mut self: Box<Self>, request: Request) {
-        let timed_out = |_| Err(Stop::GaveUp("the loop reached its limit of time".to_owned()));
-        let outcome = match timeout_at(self.deadline, self.answer(request)).await.unwrap_or_else(timed_out) {
+        let timed_out = |_| {
+            Err(Stop::GaveUp(
+                "the loop reached its limit of time".to_owned(),
+            ))
+        };
+        let outcome = match timeout_at(self.deadline, self.answer(request))
+            .await
+            .unwrap_or_else(timed_out)
+        {
             Ok(outcome) => outcome,
             Err(stop) => self.stop(stop).await,
         };
-        metrics::LOOPS.with_label_values(&[self.job.route.name.as_str(), outcome]).inc();
+        metrics::LOOPS
+            .with_label_values(&[self.job.route.name.as_str(), outcome])
+            .inc();
     }
 
     /// Answers the client, and says how for the metrics.
@@ -208,9 +234,15 @@ impl Run {
         let (mut repairs, mut failures) = (0, 0);
         for _ in 0..route.limits.max_steps {
             if self.tokens >= route.limits.max_tokens {
-                return Err(Stop::GaveUp("the loop reached its limit of tokens".to_owned()));
+                return Err(Stop::GaveUp(
+                    "the loop reached its limit of tokens".to_owned(),
+                ));
             }
-            let Heard { turn, held, passages } = self.ask().await?;
+            let Heard {
+                turn,
+                held,
+                passages,
+            } = self.ask().await?;
             let slots = self.sort(&turn);
             let returns_to_client = slots.is_empty() || slots.iter().any(pause::Slot::waits);
             if returns_to_client && let Err(failed) = self.check(&turn, passages) {
@@ -223,7 +255,9 @@ impl Run {
             }
             if repairs > MAX_REPAIRS {
                 if returns_to_client || !self.fall_back() {
-                    return Err(Stop::GaveUp("the model kept calling unknown tools or giving bad arguments".into()));
+                    return Err(Stop::GaveUp(
+                        "the model kept calling unknown tools or giving bad arguments".into(),
+                    ));
                 }
                 repairs = 0;
                 continue;
@@ -231,18 +265,29 @@ impl Run {
             let slots = Box::pin(self.work(slots)).await;
             if !returns_to_client {
                 self.transcript.extend(turn.items);
-                self.transcript.extend(self.dialect.carry(slots.into_iter().filter_map(pause::Slot::result).collect()));
+                self.transcript.extend(
+                    self.dialect
+                        .carry(slots.into_iter().filter_map(pause::Slot::result).collect()),
+                );
                 continue;
             }
             let calls = Box::pin(self.pause(&turn, slots)).await?;
-            let outcome = if calls.is_empty() { "answered" } else { "paused" };
+            let outcome = if calls.is_empty() {
+                "answered"
+            } else {
+                "paused"
+            };
             Box::pin(self.keep(&question, &turn, passages)).await;
             self.client.release(held);
             Box::pin(self.note_last_response(&turn)).await;
-            self.client.finish(turn.whole, calls, self.usage.take()).await;
+            self.client
+                .finish(turn.whole, calls, self.usage.take())
+                .await;
             return Ok(outcome);
         }
-        Err(Stop::GaveUp("the loop reached its limit of steps".to_owned()))
+        Err(Stop::GaveUp(
+            "the loop reached its limit of steps".to_owned(),
+        ))
     }
 
     /// Gathers tools, passages, memories and whatever a pause kept. Returns the user's question.
@@ -250,12 +295,27 @@ impl Run {
         if let Some(shown) = request.previous.take() {
             request.previous = Some(self.stored_response(shown).await);
         }
-        let paused = Paused::find(&self.loops.state, &self.job, &request).await.map_err(|why| self.refusal(&why))?;
+        let paused = Paused::find(&self.loops.state, &self.job, &request)
+            .await
+            .map_err(|why| self.refusal(&why))?;
         self.has_written = paused.as_ref().is_some_and(|paused| paused.has_written);
-        let Job { host, route, ticket, caller, .. } = &self.job;
+        let Job {
+            host,
+            route,
+            ticket,
+            caller,
+            ..
+        } = &self.job;
         if !route.tools.is_empty() {
-            let own = route.tools.iter().filter(|name| !request.own_tools.contains(*name));
-            self.offered = self.loops.executor.select(&ticket.query, None, &caller.narrowed_to(own)).await;
+            let own = route
+                .tools
+                .iter()
+                .filter(|name| !request.own_tools.contains(*name));
+            self.offered = self
+                .loops
+                .executor
+                .select(&ticket.query, None, &caller.narrowed_to(own))
+                .await;
         }
         if route.target.knowledge.is_some() {
             match host.ground().await {
@@ -270,9 +330,13 @@ impl Run {
         };
         let mut functions: Vec<_> = self.offered.iter().map(|tool| tool.definition()).collect();
         functions.extend((route.planning && !functions.is_empty()).then(crate::plan::definition));
-        let definitions: Vec<_> = functions.into_iter().map(|function| self.dialect.definition(function)).collect();
+        let definitions: Vec<_> = functions
+            .into_iter()
+            .map(|function| self.dialect.definition(function))
+            .collect();
         let cut = paused.as_ref().map(|paused| request.cut(paused.ids()));
-        self.transcript = Transcript::open(&request, &definitions, recalled, cut).map_err(|why| self.refusal(&why))?;
+        self.transcript = Transcript::open(&request, &definitions, recalled, cut)
+            .map_err(|why| self.refusal(&why))?;
         if let Some((paused, cut)) = paused.zip(cut) {
             self.resume(paused, cut, &request).await?;
         }
@@ -280,22 +344,37 @@ impl Run {
     }
 
     fn check(&self, turn: &Turn, passages: usize) -> Result<(), Failed> {
-        let Some(checks) = &self.job.route.checks else { return Ok(()) };
+        let Some(checks) = &self.job.route.checks else {
+            return Ok(());
+        };
         checks.screen(&turn.thoughts)?;
         for call in &turn.calls {
-            checks.screen(&call.arguments.clone().unwrap_or_else(|| call.item.to_string()))?;
+            checks.screen(
+                &call
+                    .arguments
+                    .clone()
+                    .unwrap_or_else(|| call.item.to_string()),
+            )?;
         }
-        checks.answer(&turn.text, self.job.route.target.knowledge.as_ref().map(|_| passages), turn.calls.is_empty())
+        checks.answer(
+            &turn.text,
+            self.job.route.target.knowledge.as_ref().map(|_| passages),
+            turn.calls.is_empty(),
+        )
     }
 
     fn try_again(&mut self, Failed { check, advice }: Failed, failures: u32) -> Result<(), Stop> {
         let route = &self.job.route;
-        metrics::CHECKS_FAILED.with_label_values(&[route.name.as_str(), check]).inc();
+        metrics::CHECKS_FAILED
+            .with_label_values(&[route.name.as_str(), check])
+            .inc();
         self.advice = Some(advice);
         if failures <= route.retries {
             return Ok(());
         }
-        let stronger = route.escalate.filter(|upstream| failures == route.retries + 1 && self.job.may_use(*upstream));
+        let stronger = route
+            .escalate
+            .filter(|upstream| failures == route.retries + 1 && self.job.may_use(*upstream));
         let gave_up = || Stop::GaveUp(format!("the model's answer failed the check `{check}`"));
         self.seat = Seat::Upstream(stronger.ok_or_else(gave_up)?);
         Ok(())
@@ -303,7 +382,11 @@ impl Run {
 
     /// Moves to the route's fallback upstream, if there is one left to move to.
     fn fall_back(&mut self) -> bool {
-        let other = self.job.route.fallback.filter(|other| !self.has_fallen_back && self.job.may_use(*other));
+        let other = self
+            .job
+            .route
+            .fallback
+            .filter(|other| !self.has_fallen_back && self.job.may_use(*other));
         let Some(other) = other else { return false };
         (self.seat, self.has_fallen_back) = (Seat::Upstream(other), true);
         true
@@ -311,7 +394,11 @@ impl Run {
 
     fn refusal(&self, refusal: &Refusal) -> Stop {
         let reply = Reply::refusal(self.job.ticket.api, refusal);
-        if refusal.cause == Cause::Unavailable { Stop::Outage(reply) } else { Stop::Refused(reply) }
+        if refusal.cause == Cause::Unavailable {
+            Stop::Outage(reply)
+        } else {
+            Stop::Refused(reply)
+        }
     }
 }
 
@@ -323,10 +410,15 @@ impl Job {
     fn may_use(&self, upstream: usize) -> bool {
         let policy = self.host.policy();
         let grants = Grants::of(policy, self.ticket.caller.tenant.as_deref());
-        grants.and_then(|grants| grants.upstream(&policy.upstreams[upstream].name)).is_ok()
+        grants
+            .and_then(|grants| grants.upstream(&policy.upstreams[upstream].name))
+            .is_ok()
     }
 
     fn thread(&self) -> Option<Thread<'_>> {
-        self.memory.as_ref()?.thread(&self.ticket.caller, self.header(crate::memory::CONVERSATION_HEADER))
+        self.memory.as_ref()?.thread(
+            &self.ticket.caller,
+            self.header(crate::memory::CONVERSATION_HEADER),
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! What admits one request to the tool loop: all that the callout decided, under a key that replicas share.
+//! What admits one request to the tool loop: all that the callout decided, under a key that
+//! replicas share.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,8 @@ use signalbox_protocol::understand::Priority;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TicketsConfig {
-    /// The first signs, and all are accepted, so that keys can rotate. The default derives from the sidecar's token.
+    /// The first signs, and all are accepted, so that keys can rotate. The default derives from the
+    /// sidecar's token.
     pub keys: Vec<Secret>,
     /// How long a request may take from the filter's decision to its last byte at the sidecar.
     pub lifetime_s: u32,
@@ -24,7 +26,10 @@ pub struct TicketsConfig {
 
 impl Default for TicketsConfig {
     fn default() -> Self {
-        Self { keys: Vec::new(), lifetime_s: 60 }
+        Self {
+            keys: Vec::new(),
+            lifetime_s: 60,
+        }
     }
 }
 
@@ -70,31 +75,51 @@ pub struct Tickets {
 impl Tickets {
     /// `token` stands in when the config names no key.
     pub fn new(config: &TicketsConfig, token: &str) -> Result<Self, MissingSecret> {
-        let mut secrets = config.keys.iter().map(Secret::reveal).collect::<Result<Vec<_>, _>>()?;
+        let mut secrets = config
+            .keys
+            .iter()
+            .map(Secret::reveal)
+            .collect::<Result<Vec<_>, _>>()?;
         secrets.extend(secrets.is_empty().then(|| token.to_owned()));
-        let keys = secrets.iter().map(|secret| blake3::derive_key("signalbox tickets 1", secret.as_bytes())).collect();
-        Ok(Self { keys, lifetime_s: config.lifetime_s.into() })
+        let keys = secrets
+            .iter()
+            .map(|secret| blake3::derive_key("signalbox tickets 1", secret.as_bytes()))
+            .collect();
+        Ok(Self {
+            keys,
+            lifetime_s: config.lifetime_s.into(),
+        })
     }
 
     /// The ticket as a header's value. `now` is in seconds since 1970.
     pub fn sign(&self, ticket: &Ticket, now: u64) -> String {
-        let claims = URL_SAFE_NO_PAD.encode(serde_json::to_vec(&(now + self.lifetime_s, ticket)).unwrap_or_default());
-        format!("{claims}.{}", blake3::keyed_hash(&self.keys[0], claims.as_bytes()))
+        let claims = URL_SAFE_NO_PAD
+            .encode(serde_json::to_vec(&(now + self.lifetime_s, ticket)).unwrap_or_default());
+        format!(
+            "{claims}.{}",
+            blake3::keyed_hash(&self.keys[0], claims.as_bytes())
+        )
     }
 
-    /// The ticket in a header's value, if it is ours and still holds. Its body is checked by [`Ticket::admit`].
+    /// The ticket in a header's value, if it is ours and still holds. Its body is checked by
+    /// [`Ticket::admit`].
     pub fn open(&self, shown: &str, now: u64) -> Result<Ticket, Refusal> {
         let verify = || {
             let (claims, seal) = shown.split_once('.')?;
             let seal: blake3::Hash = seal.parse().ok()?;
             // Hashes are compared in constant time.
-            self.keys.iter().find(|key| blake3::keyed_hash(key, claims.as_bytes()) == seal)?;
+            self.keys
+                .iter()
+                .find(|key| blake3::keyed_hash(key, claims.as_bytes()) == seal)?;
             serde_json::from_slice::<(u64, Ticket)>(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
         };
         match verify() {
             Some((expires, ticket)) if now <= expires => Ok(ticket),
             Some(_) => Err(Refusal::new(Cause::Forbidden, "the ticket has expired")),
-            None => Err(Refusal::new(Cause::Forbidden, "the request has no ticket that this sidecar signed")),
+            None => Err(Refusal::new(
+                Cause::Forbidden,
+                "the request has no ticket that this sidecar signed",
+            )),
         }
     }
 }
@@ -105,6 +130,9 @@ impl Ticket {
         if api == self.api && blake3::hash(body).to_hex().as_str() == self.digest {
             return Ok(());
         }
-        Err(Refusal::new(Cause::Forbidden, "the ticket is for another request"))
+        Err(Refusal::new(
+            Cause::Forbidden,
+            "the ticket is for another request",
+        ))
     }
 }

@@ -1,4 +1,5 @@
-//! What the loop needs to know of the three APIs' replies. Whatever it does not know of passes through.
+//! What the loop needs to know of the three APIs' replies. Whatever it does not know of passes
+//! through.
 
 mod chat;
 mod messages;
@@ -101,7 +102,10 @@ enum Spoken {
 
 impl Relay {
     pub fn new(wants_usage_chunk: bool) -> Self {
-        Self { wants_usage_chunk, ..Self::default() }
+        Self {
+            wants_usage_chunk,
+            ..Self::default()
+        }
     }
 
     pub fn end_turn(&mut self) {
@@ -117,7 +121,10 @@ impl Relay {
 
     /// The client's number for the model's block `index`, if the client sees that block.
     fn place(&self, index: &Value) -> Option<usize> {
-        self.shown.iter().rposition(|shown| shown == index).map(|position| self.earlier + position)
+        self.shown
+            .iter()
+            .rposition(|shown| shown == index)
+            .map(|position| self.earlier + position)
     }
 
     fn done(&mut self) {
@@ -129,11 +136,16 @@ impl Relay {
 pub fn add_usage(sum: &mut Value, usage: &Value) {
     match (sum, usage) {
         (Value::Object(sums), Value::Object(counts)) => {
-            counts.iter().for_each(|(name, count)| add_usage(sums.entry(name).or_insert(Value::Null), count));
+            counts.iter().for_each(|(name, count)| {
+                add_usage(sums.entry(name).or_insert(Value::Null), count)
+            });
         }
         (_, Value::Null) => {}
         (sum, count) => {
-            *sum = sum.as_u64().zip(count.as_u64()).map_or_else(|| count.clone(), |(a, b)| a.saturating_add(b).into());
+            *sum = sum
+                .as_u64()
+                .zip(count.as_u64())
+                .map_or_else(|| count.clone(), |(a, b)| a.saturating_add(b).into());
         }
     }
 }
@@ -148,7 +160,10 @@ pub fn tokens_in(usage: &Value) -> Option<u64> {
         "cache_creation_input_tokens",
         "cache_read_input_tokens",
     ];
-    names.iter().filter_map(|name| usage[name].as_u64()).reduce(u64::saturating_add)
+    names
+        .iter()
+        .filter_map(|name| usage[name].as_u64())
+        .reduce(u64::saturating_add)
 }
 
 fn text(value: &Value) -> &str {
@@ -159,7 +174,8 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The member `key`. Unlike indexing, this cannot panic on what a server sent: any other value becomes an object.
+/// The member `key`. Unlike indexing, this cannot panic on what a server sent: any other value
+/// becomes an object.
 fn member<'v>(object: &'v mut Value, key: &str) -> &'v mut Value {
     if !object.is_object() {
         *object = Value::Object(Default::default());
@@ -187,12 +203,18 @@ fn extend(whole: &mut Value, fragment: &Value) {
 
 /// Copies the members of `from` that are not null.
 fn overlay(onto: &mut Value, from: &Value) {
-    for (key, value) in from.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+    for (key, value) in from
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null())
+    {
         *member(onto, key) = value.clone();
     }
 }
 
-/// Takes the text of a call's arguments. Servers refuse a history that holds broken ones, so those become `{}`.
+/// Takes the text of a call's arguments. Servers refuse a history that holds broken ones, so those
+/// become `{}`.
 fn take_arguments(arguments: &mut Value) -> String {
     let written = match &*arguments {
         Value::String(text) => text.clone(),

@@ -38,7 +38,11 @@ impl Cache {
     ) -> Result<Array2<f32>> {
         let vectors = self.0.vectors(model, purpose, texts, compute)?;
         let mut matrix = Array2::zeros((vectors.len(), vectors.first().map_or(0, Vec::len)));
-        matrix.rows_mut().into_iter().zip(vectors).for_each(|(mut row, vector)| row.assign(&aview1(&vector)));
+        matrix
+            .rows_mut()
+            .into_iter()
+            .zip(vectors)
+            .for_each(|(mut row, vector)| row.assign(&aview1(&vector)));
         Ok(matrix)
     }
 }

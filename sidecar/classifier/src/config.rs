@@ -22,15 +22,19 @@ const DEFAULT_JUDGE_THRESHOLD: f32 = 0.5;
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct IntentsConfig {
-    /// Labelled messages: files of `text` and `label` (JSON lines or CSV), or a map from each intent to its texts.
+    /// Labelled messages: files of `text` and `label` (JSON lines or CSV), or a map from each
+    /// intent to its texts.
     pub examples: FilesOr<Vec<String>>,
-    /// Regular expressions for each intent, tried in order before any model. Named groups are captured.
+    /// Regular expressions for each intent, tried in order before any model. Named groups are
+    /// captured.
     pub rules: Ordered<OneOrMany<String>>,
     /// Labels that mean "no intent", besides `other`.
     pub out_of_scope: Vec<String>,
-    /// The sentence encoder that teaches the filter's model and backs it up, or `none` for n-grams alone.
+    /// The sentence encoder that teaches the filter's model and backs it up, or `none` for n-grams
+    /// alone.
     pub encoder: EmbedderConfig,
-    /// The largest share of held-out examples that the fitted threshold sends to the sidecar. With 0, none goes.
+    /// The largest share of held-out examples that the fitted threshold sends to the sidecar. With
+    /// 0, none goes.
     pub sidecar_share: f32,
     /// Thresholds for all intents, in place of the fitted ones.
     pub thresholds: Thresholds,
@@ -69,11 +73,18 @@ impl IntentsConfig {
     pub fn intent_of<'a>(&self, label: &'a str) -> &'a str {
         let label = label.trim();
         let mut out_of_scope = self.out_of_scope.iter().map(String::as_str).chain([OTHER]);
-        if out_of_scope.any(|name| name.eq_ignore_ascii_case(label)) { OTHER } else { label }
+        if out_of_scope.any(|name| name.eq_ignore_ascii_case(label)) {
+            OTHER
+        } else {
+            label
+        }
     }
 
     pub(super) fn thresholds_of(&self, intent: &str) -> Thresholds {
-        let (own, all) = (self.overrides.get(intent).copied().unwrap_or_default(), self.thresholds);
+        let (own, all) = (
+            self.overrides.get(intent).copied().unwrap_or_default(),
+            self.thresholds,
+        );
         Thresholds {
             accept: own.accept.or(all.accept),
             escalate: own.escalate.or(all.escalate),
@@ -82,16 +93,26 @@ impl IntentsConfig {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let overrides = self.overrides.iter().map(|(intent, it)| (format!("overrides/{intent}"), it));
-        let thresholds = overrides.chain([("thresholds".to_owned(), &self.thresholds)]).flat_map(|(place, it)| {
-            [("accept", it.accept), ("escalate", it.escalate), ("judge", it.judge)]
+        let overrides = self
+            .overrides
+            .iter()
+            .map(|(intent, it)| (format!("overrides/{intent}"), it));
+        let thresholds = overrides
+            .chain([("thresholds".to_owned(), &self.thresholds)])
+            .flat_map(|(place, it)| {
+                [
+                    ("accept", it.accept),
+                    ("escalate", it.escalate),
+                    ("judge", it.judge),
+                ]
                 .map(|(key, value)| (format!("{place}/{key}"), value.unwrap_or_default()))
-        });
+            });
         let mut shares = thresholds.chain([("sidecar_share".to_owned(), self.sidecar_share)]);
         match shares.find(|(_, value)| !(0.0..=1.0).contains(value)) {
-            Some((place, value)) => {
-                Err(Error::config(format!("intents/{place}"), format!("{value} is not from 0 to 1")))
-            }
+            Some((place, value)) => Err(Error::config(
+                format!("intents/{place}"),
+                format!("{value} is not from 0 to 1"),
+            )),
             None => Ok(()),
         }
     }
@@ -101,7 +122,8 @@ impl IntentsConfig {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Thresholds {
-    /// Under this, the intent is `other`. By default it is so when `other` is likelier than any intent.
+    /// Under this, the intent is `other`. By default it is so when `other` is likelier than any
+    /// intent.
     pub accept: Option<f32>,
     /// Under this, the filter asks the sidecar. By default it is fitted to `sidecar_share`.
     pub escalate: Option<f32>,
@@ -126,7 +148,8 @@ pub struct ClassifierConfig {
     /// The intent for each of the model's labels. A label that is left out is its own intent.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
-    /// Queries for the classifier to label, from which the filter's model learns: one a line (`.txt`), or rows of `text`.
+    /// Queries for the classifier to label, from which the filter's model learns: one a line
+    /// (`.txt`), or rows of `text`.
     pub unlabelled: Option<PathBuf>,
 }
 
@@ -170,11 +193,13 @@ pub struct ComplexityPhrases {
     pub complex: Vec<String>,
 }
 
-/// How a message becomes the query for classification, retrieval and tool choice. The model sees the user's own words.
+/// How a message becomes the query for classification, retrieval and tool choice. The model sees
+/// the user's own words.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RewriteConfig {
-    /// A map from each alias to the term that replaces it, or files of `alias` and `term` (JSON lines or CSV).
+    /// A map from each alias to the term that replaces it, or files of `alias` and `term` (JSON
+    /// lines or CSV).
     pub glossary: FilesOr<String>,
     /// Regular expressions and their replacements, applied in order before the glossary.
     pub patterns: Vec<Pattern>,
@@ -186,7 +211,12 @@ pub struct RewriteConfig {
 
 impl Default for RewriteConfig {
     fn default() -> Self {
-        Self { glossary: FilesOr::default(), patterns: Vec::new(), follow_ups: true, llm: None }
+        Self {
+            glossary: FilesOr::default(),
+            patterns: Vec::new(),
+            follow_ups: true,
+            llm: None,
+        }
     }
 }
 

@@ -45,27 +45,57 @@ struct Outcome {
 
 impl Evaluator<'_> {
     async fn run(&self, text: &str, history: &[Said]) -> Outcome {
-        let turns = history.iter().filter(|said| ["user", "assistant"].contains(&said.role.as_str()));
-        let history: Vec<Turn<'_>> =
-            turns.map(|it| Turn { from_user: it.role == "user", text: Cow::Borrowed(&it.content) }).collect();
+        let turns = history
+            .iter()
+            .filter(|said| ["user", "assistant"].contains(&said.role.as_str()));
+        let history: Vec<Turn<'_>> = turns
+            .map(|it| Turn {
+                from_user: it.role == "user",
+                text: Cow::Borrowed(&it.content),
+            })
+            .collect();
         let start = Instant::now();
         let mut filter = self.bundle.understand(text, &history);
         self.bundle.complete(&mut filter, &history);
         let filter_time = start.elapsed();
-        let second = self.refiner.would_reconsider(&filter).then(|| self.refiner.reconsider(filter.clone()));
+        let second = self
+            .refiner
+            .would_reconsider(&filter)
+            .then(|| self.refiner.reconsider(filter.clone()));
         let mut is_degraded = second == Some(None);
         let mut last = second.flatten().unwrap_or_else(|| filter.clone());
         if let Some(upstreams) = self.upstreams {
-            is_degraded |= !self.refiner.consult(&mut last, text, &history, upstreams).await.is_empty();
+            is_degraded |= !self
+                .refiner
+                .consult(&mut last, text, &history, upstreams)
+                .await
+                .is_empty();
         }
-        let total_time = if filter.wants_sidecar { start.elapsed() } else { filter_time };
-        Outcome { filter, last, filter_time, total_time, is_degraded }
+        let total_time = if filter.wants_sidecar {
+            start.elapsed()
+        } else {
+            filter_time
+        };
+        Outcome {
+            filter,
+            last,
+            filter_time,
+            total_time,
+            is_degraded,
+        }
     }
 }
 
 fn labelled_rows<T: DeserializeOwned>(file: &Path, columns: &[&str]) -> Result<Vec<T>> {
-    let rows: Vec<T> = read_rows(file, columns)?.into_iter().map(|row| row.value).collect();
-    if rows.is_empty() { Err(FileError::new(file, "this file holds no rows").into()) } else { Ok(rows) }
+    let rows: Vec<T> = read_rows(file, columns)?
+        .into_iter()
+        .map(|row| row.value)
+        .collect();
+    if rows.is_empty() {
+        Err(FileError::new(file, "this file holds no rows").into())
+    } else {
+        Ok(rows)
+    }
 }
 
 /// The share of `outcomes` that are true, if there are any.
@@ -95,8 +125,15 @@ impl Latency {
     fn of(times: impl Iterator<Item = Duration>) -> Self {
         let mut times: Vec<Duration> = times.collect();
         times.sort_unstable();
-        let at = |percent: usize| times.get(times.len() * percent / 100).map_or(0.0, |it| it.as_nanos() as f64 / 1e3);
-        Self { p50_us: at(50), p99_us: at(99) }
+        let at = |percent: usize| {
+            times
+                .get(times.len() * percent / 100)
+                .map_or(0.0, |it| it.as_nanos() as f64 / 1e3)
+        };
+        Self {
+            p50_us: at(50),
+            p99_us: at(99),
+        }
     }
 }
 

@@ -35,7 +35,9 @@ pub fn label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Er
     match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(label) => Ok(label),
         serde_json::Value::Number(label) => Ok(label.to_string()),
-        other => Err(serde::de::Error::custom(format!("a label is a string, not {other}"))),
+        other => Err(serde::de::Error::custom(format!(
+            "a label is a string, not {other}"
+        ))),
     }
 }
 
@@ -45,10 +47,16 @@ pub fn read(
     base_dir: &Path,
     files: &mut Vec<PathBuf>,
 ) -> Result<Vec<Example>> {
-    let example = |text: &str, label: &str| match (rewriter.rewrite(text).into_string(), config.intent_of(label)) {
+    let example = |text: &str, label: &str| match (
+        rewriter.rewrite(text).into_string(),
+        config.intent_of(label),
+    ) {
         (text, _) if text.is_empty() => Err("an example has no text"),
         (_, "") => Err("an example has no label"),
-        (text, intent) => Ok(Example { intent: intent.to_owned(), text }),
+        (text, intent) => Ok(Example {
+            intent: intent.to_owned(),
+            text,
+        }),
     };
     let mut examples = Vec::new();
     match &config.examples {
@@ -71,7 +79,10 @@ pub fn read(
                 }
                 for row in rows {
                     let Row { text, label } = &row.value;
-                    examples.push(example(text, label).map_err(|cause| FileError::at(&path, row.line, cause))?);
+                    examples.push(
+                        example(text, label)
+                            .map_err(|cause| FileError::at(&path, row.line, cause))?,
+                    );
                 }
                 files.push(path);
             }
@@ -84,27 +95,47 @@ pub fn read(
 pub fn check_names(names: &BTreeSet<&str>) -> Result<()> {
     let fault = |cause: String| Err(Error::config("intents", cause));
     if names.len() > MOST_INTENTS {
-        return fault(format!("there are {} intents, and the most is {MOST_INTENTS}", names.len()));
+        return fault(format!(
+            "there are {} intents, and the most is {MOST_INTENTS}",
+            names.len()
+        ));
     }
     let mut folded = HashMap::new();
     for name in names {
         if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return fault(format!("{name:?} cannot name an intent: use one line of 1 to {LONGEST_NAME} bytes"));
+            return fault(format!(
+                "{name:?} cannot name an intent: use one line of 1 to {LONGEST_NAME} bytes"
+            ));
         }
         if let Some(twin) = folded.insert(name.to_lowercase(), name) {
-            return fault(format!("the intents `{twin}` and `{name}` differ only in letter case"));
+            return fault(format!(
+                "the intents `{twin}` and `{name}` differ only in letter case"
+            ));
         }
     }
     Ok(())
 }
 
-/// A rule comes before every model, so one that matches another intent's example would always misroute it.
+/// A rule comes before every model, so one that matches another intent's example would always
+/// misroute it.
 pub fn check_rules(examples: &[Example], rules: &Rules) -> Result<()> {
-    let thief = |example: &Example| rules.find(&example.text).map(|it| it.0).filter(|&rule| rule != example.intent);
-    let Some(rule) = examples.iter().find_map(thief) else { return Ok(()) };
-    let captured = examples.iter().filter(|example| thief(example) == Some(rule));
-    let captured = some_of(captured.map(|example| format!("{:?} (`{}`)", example.text, example.intent)));
-    let cause = format!("this rule captures other intents' examples: {captured}; narrow it, or correct their labels");
+    let thief = |example: &Example| {
+        rules
+            .find(&example.text)
+            .map(|it| it.0)
+            .filter(|&rule| rule != example.intent)
+    };
+    let Some(rule) = examples.iter().find_map(thief) else {
+        return Ok(());
+    };
+    let captured = examples
+        .iter()
+        .filter(|example| thief(example) == Some(rule));
+    let captured =
+        some_of(captured.map(|example| format!("{:?} (`{}`)", example.text, example.intent)));
+    let cause = format!(
+        "this rule captures other intents' examples: {captured}; narrow it, or correct their labels"
+    );
     Err(Error::config(format!("intents/rules/{rule}"), cause))
 }
 
@@ -115,12 +146,16 @@ pub fn conflicts(examples: &[Example]) -> Vec<String> {
         let first = *first_labels.entry(text.to_lowercase()).or_insert(intent);
         (first != intent).then(|| format!("{text:?} (`{first}` and `{intent}`)"))
     });
-    warning("these examples have two labels", conflicts).into_iter().collect()
+    warning("these examples have two labels", conflicts)
+        .into_iter()
+        .collect()
 }
 
 /// One warning for all `findings` of a kind, if there are any.
 pub fn warning(lead: &str, findings: impl Iterator<Item = String>) -> Option<String> {
-    Some(some_of(findings)).filter(|list| !list.is_empty()).map(|list| format!("{lead}: {list}"))
+    Some(some_of(findings))
+        .filter(|list| !list.is_empty())
+        .map(|list| format!("{lead}: {list}"))
 }
 
 fn some_of(mut findings: impl Iterator<Item = String>) -> String {

@@ -1,4 +1,5 @@
-//! The `intents:` and `rewrite:` sections: compiles them into bundle parts, and runs the tiers that follow the filter.
+//! The `intents:` and `rewrite:` sections: compiles them into bundle parts, and runs the tiers that
+//! follow the filter.
 
 mod cache;
 mod config;
@@ -50,7 +51,10 @@ pub enum Error {
 
 impl Error {
     fn config(pointer: impl Into<String>, cause: impl ToString) -> Self {
-        Self::Config { pointer: pointer.into(), cause: cause.to_string() }
+        Self::Config {
+            pointer: pointer.into(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -76,7 +80,8 @@ pub struct Compiled {
     pub refiner: Refiner,
 }
 
-/// Compiles both sections, fitting the classifier unless `cache_dir` holds it. Blocks, for up to a few minutes.
+/// Compiles both sections, fitting the classifier unless `cache_dir` holds it. Blocks, for up to a
+/// few minutes.
 pub fn compile(
     intents: &IntentsConfig,
     rewrite: &RewriteConfig,
@@ -93,7 +98,11 @@ pub fn compile(
     let mut examples = examples::read(intents, &rewriter, base_dir, &mut files)?;
     examples::check_rules(&examples, &rules)?;
     let mut warnings = examples::conflicts(&examples);
-    let classifier = intents.classifier.as_ref().map(|it| OwnClassifier::open(it, intents, base_dir)).transpose()?;
+    let classifier = intents
+        .classifier
+        .as_ref()
+        .map(|it| OwnClassifier::open(it, intents, base_dir))
+        .transpose()?;
     if let Some(classifier) = &classifier {
         examples.extend(classifier.teach(&rewriter, &cache, &mut files)?);
     }
@@ -109,17 +118,30 @@ pub fn compile(
         model = Some(fitted.model.encode());
         let opinion = match (classifier, encoder.zip(fitted.encoder_head)) {
             (Some(classifier), _) => Some(SecondOpinion::Classifier(Box::new(classifier))),
-            (None, encoder) => encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, Box::new(head))),
+            (None, encoder) => {
+                encoder.map(|(encoder, head)| SecondOpinion::Encoder(encoder.model, Box::new(head)))
+            }
         };
         let helps = ByScript::from_fn(|chinese| fitted.held_out.get(chinese).sidecar_helps);
         let small = Model::new(fitted.model)?;
-        refiner.second_tier = opinion.map(|opinion| SecondTier { model: small, opinion, helps });
+        refiner.second_tier = opinion.map(|opinion| SecondTier {
+            model: small,
+            opinion,
+            helps,
+        });
     } else if intents.judge.is_some() || classifier.is_some() {
-        let cause =
-            "a judge or classifier backs up the filter's model, which needs `examples` or `classifier.unlabelled`";
+        let cause = "a judge or classifier backs up the filter's model, which needs `examples` or `classifier.unlabelled`";
         return Err(Error::config("intents/examples", cause));
     }
-    Ok(Compiled { rewriter: rewriter_part, rules: rules_part, model, intents: names, files, warnings, refiner })
+    Ok(Compiled {
+        rewriter: rewriter_part,
+        rules: rules_part,
+        model,
+        intents: names,
+        files,
+        warnings,
+        refiner,
+    })
 }
 
 fn intent_names(
@@ -127,28 +149,49 @@ fn intent_names(
     examples: &[examples::Example],
     classifier: Option<&OwnClassifier>,
 ) -> Result<Vec<String>> {
-    let mut names: BTreeSet<&str> = examples.iter().map(|example| example.intent.as_str()).collect();
-    names.extend(config.rules.iter().map(|(intent, _)| config.intent_of(intent)).chain([OTHER]));
+    let mut names: BTreeSet<&str> = examples
+        .iter()
+        .map(|example| example.intent.as_str())
+        .collect();
+    names.extend(
+        config
+            .rules
+            .iter()
+            .map(|(intent, _)| config.intent_of(intent))
+            .chain([OTHER]),
+    );
     names.extend(classifier.into_iter().flat_map(OwnClassifier::intents));
     examples::check_names(&names)?;
     let overridden = config.overrides.keys().map(|name| ("overrides", name));
-    let described = config.judge.iter().flat_map(|it| it.descriptions.keys()).map(|name| ("judge/descriptions", name));
-    match overridden.chain(described).find(|(_, name)| !names.contains(name.as_str())) {
-        Some((key, name)) => Err(Error::config(format!("intents/{key}/{name}"), unknown_name("intent", name, &names))),
+    let described = config
+        .judge
+        .iter()
+        .flat_map(|it| it.descriptions.keys())
+        .map(|name| ("judge/descriptions", name));
+    match overridden
+        .chain(described)
+        .find(|(_, name)| !names.contains(name.as_str()))
+    {
+        Some((key, name)) => Err(Error::config(
+            format!("intents/{key}/{name}"),
+            unknown_name("intent", name, &names),
+        )),
         None => Ok(names.into_iter().map(str::to_owned).collect()),
     }
 }
 
 fn open_encoder(config: &IntentsConfig, base_dir: &Path) -> Result<Option<Encoder>> {
     if config.encoder.0.url.is_some() {
-        let cause = "the encoder must be a local model: its vocabulary is distilled into the filter";
+        let cause =
+            "the encoder must be a local model: its vocabulary is distilled into the filter";
         return Err(Error::config("intents/encoder/url", cause));
     }
     if config.encoder.0.model == config::NO_ENCODER {
         return Ok(None);
     }
     let model = Embedder::open_with_middle_layer(&config.encoder, base_dir)?;
-    let tokenizer = ModelSource::locate(&config.encoder.0.model, base_dir)?.file("tokenizer.json")?;
+    let tokenizer =
+        ModelSource::locate(&config.encoder.0.model, base_dir)?.file("tokenizer.json")?;
     Ok(Some(Encoder { model, tokenizer }))
 }
 
@@ -159,9 +202,19 @@ fn set_thresholds(fitted: &mut Fitted, config: &IntentsConfig) {
         intent.accept = thresholds.accept;
         intent.escalate = ByScript::from_fn(|chinese| {
             let held_out = fitted.held_out.get(chinese);
-            let for_sidecar = thresholds.escalate.unwrap_or_else(|| held_out.threshold(config.sidecar_share));
-            let for_judge = if config.judge.is_some() { thresholds.judge_below() } else { 0.0 };
-            if held_out.sidecar_helps { for_sidecar.max(for_judge) } else { for_judge }
+            let for_sidecar = thresholds
+                .escalate
+                .unwrap_or_else(|| held_out.threshold(config.sidecar_share));
+            let for_judge = if config.judge.is_some() {
+                thresholds.judge_below()
+            } else {
+                0.0
+            };
+            if held_out.sidecar_helps {
+                for_sidecar.max(for_judge)
+            } else {
+                for_judge
+            }
         });
     }
 }

@@ -22,7 +22,8 @@ const REASONING: &str = "analyze|analyse|analysis|compare|comparison|evaluate|de
     trade-offs|tradeoffs|pros and cons|step by step|step-by-step|root cause|prove|derive|optimize|optimise|refactor|\
     implement|debug|migrate|migration|strategy|in detail|investigate|diagnose|\
     分析|比较一下|对比|评估|设计|架构|权衡|优缺点|一步一步|根因|根本原因|证明|推导|优化|重构|实现|迁移|方案|详细|排查";
-const NEGATION: &str = "not|no|isn't|isnt|nothing|never|non|don't need|不|不是|非|并非|不用|不太|不算|没那么|无需";
+const NEGATION: &str =
+    "not|no|isn't|isnt|nothing|never|non|don't need|不|不是|非|并非|不用|不太|不算|没那么|无需";
 const URGENT: &str = "P0|sev0|sev 0|sev1|sev 1|sev-1|urgent|urgently|emergency|critical|outage|production is down|\
     prod is down|紧急|加急|十万火急|火急|宕机|线上故障|生产事故";
 const HIGH: &str = "P1|sev2|sev 2|sev-2|asap|as soon as possible|high priority|high-priority|immediately|right away|\
@@ -37,29 +38,57 @@ pub fn rules(config: &IntentsConfig) -> Result<RulesPart> {
             let pointer = format!("intents/rules/{intent}");
             let regex = regex(pattern, &pointer)?;
             if regex.is_match("") && regex.is_match("any text at all") {
-                return Err(Error::config(pointer, format!("`{pattern}` matches every message")));
+                return Err(Error::config(
+                    pointer,
+                    format!("`{pattern}` matches every message"),
+                ));
             }
-            rules.push((config.intent_of(intent).to_owned(), regex.as_str().to_owned()));
+            rules.push((
+                config.intent_of(intent).to_owned(),
+                regex.as_str().to_owned(),
+            ));
         }
     }
 
     let mut cues: Vec<(&str, Cue)> = Vec::new();
-    cues.extend(phrases(None, EXPLANATION, Cue::Explanation).chain(phrases(None, REASONING, Cue::Reasoning)));
-    cues.extend(phrases(Some(&config.complexity.moderate), "", Cue::Explanation));
+    cues.extend(phrases(None, EXPLANATION, Cue::Explanation).chain(phrases(
+        None,
+        REASONING,
+        Cue::Reasoning,
+    )));
+    cues.extend(phrases(
+        Some(&config.complexity.moderate),
+        "",
+        Cue::Explanation,
+    ));
     cues.extend(phrases(Some(&config.complexity.complex), "", Cue::Complex));
     if let Some(own) = &config.priority.0 {
-        cues.extend(phrases(None, NEGATION, Cue::Negation).chain(phrases(own.low.as_ref(), LOW, Cue::Low)));
+        cues.extend(phrases(None, NEGATION, Cue::Negation).chain(phrases(
+            own.low.as_ref(),
+            LOW,
+            Cue::Low,
+        )));
         cues.extend(phrases(own.high.as_ref(), HIGH, Cue::High).chain(phrases(
             own.urgent.as_ref(),
             URGENT,
             Cue::Urgent,
         )));
     }
-    Ok(RulesPart { rules, cues: Phrases::new(cues.into_iter().map(|(phrase, cue)| (phrase, cue as u32))).into_blob() })
+    Ok(RulesPart {
+        rules,
+        cues: Phrases::new(cues.into_iter().map(|(phrase, cue)| (phrase, cue as u32))).into_blob(),
+    })
 }
 
-fn phrases<'a>(own: Option<&'a Vec<String>>, built_in: &'a str, cue: Cue) -> impl Iterator<Item = (&'a str, Cue)> {
-    let listed: Vec<&str> = own.map_or_else(|| built_in.split('|').collect(), |it| it.iter().map(|it| &**it).collect());
+fn phrases<'a>(
+    own: Option<&'a Vec<String>>,
+    built_in: &'a str,
+    cue: Cue,
+) -> impl Iterator<Item = (&'a str, Cue)> {
+    let listed: Vec<&str> = own.map_or_else(
+        || built_in.split('|').collect(),
+        |it| it.iter().map(|it| &**it).collect(),
+    );
     listed.into_iter().map(move |phrase| (phrase, cue))
 }
 
@@ -69,26 +98,53 @@ fn regex(pattern: &str, pointer: &str) -> Result<Regex> {
         folded if letter.is_ascii() || folded.is_empty() => letter.to_string(),
         folded => regex::escape(&folded),
     };
-    Regex::new(&pattern.chars().map(fold).collect::<String>()).map_err(|cause| Error::config(pointer, cause))
+    Regex::new(&pattern.chars().map(fold).collect::<String>())
+        .map_err(|cause| Error::config(pointer, cause))
 }
 
-pub fn rewriter(config: &RewriteConfig, base_dir: &Path, files: &mut Vec<PathBuf>) -> Result<RewriterPart> {
+pub fn rewriter(
+    config: &RewriteConfig,
+    base_dir: &Path,
+    files: &mut Vec<PathBuf>,
+) -> Result<RewriterPart> {
     let entries = glossary_entries(config, base_dir, files)?;
-    let (aliases, terms) = glossary(entries.iter().map(|entry| (entry.alias.as_str(), entry.term.as_str())));
-    let patterns = config.patterns.iter().enumerate().map(|(at, it)| pattern(it, &format!("rewrite/patterns/{at}")));
+    let (aliases, terms) = glossary(
+        entries
+            .iter()
+            .map(|entry| (entry.alias.as_str(), entry.term.as_str())),
+    );
+    let patterns = config
+        .patterns
+        .iter()
+        .enumerate()
+        .map(|(at, it)| pattern(it, &format!("rewrite/patterns/{at}")));
     let patterns = patterns.collect::<Result<_>>()?;
-    Ok(RewriterPart { aliases, terms, patterns, follow_ups: config.follow_ups, llm: config.llm.is_some() })
+    Ok(RewriterPart {
+        aliases,
+        terms,
+        patterns,
+        follow_ups: config.follow_ups,
+        llm: config.llm.is_some(),
+    })
 }
 
 /// A group that does not exist would be replaced by nothing, in silence.
 fn pattern(Pattern { pattern, replace }: &Pattern, pointer: &str) -> Result<(String, String)> {
     let regex = regex(pattern, &format!("{pointer}/match"))?;
     let numbers = (0..regex.captures_len()).map(|group| group.to_string());
-    let groups: Vec<String> = numbers.chain(regex.capture_names().flatten().map(str::to_owned)).collect();
+    let groups: Vec<String> = numbers
+        .chain(regex.capture_names().flatten().map(str::to_owned))
+        .collect();
     for reference in replace.replace("$$", "").split('$').skip(1) {
-        let mut names = reference.trim_start_matches('{').split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-        if let Some(name) = names.next().filter(|name| !name.is_empty() && !groups.iter().any(|it| it == name)) {
-            let cause = unknown_name("group", name, &groups) + "; write `${1}` before a letter, and `$$` for a dollar";
+        let mut names = reference
+            .trim_start_matches('{')
+            .split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        if let Some(name) = names
+            .next()
+            .filter(|name| !name.is_empty() && !groups.iter().any(|it| it == name))
+        {
+            let cause = unknown_name("group", name, &groups)
+                + "; write `${1}` before a letter, and `$$` for a dollar";
             return Err(Error::config(format!("{pointer}/replace"), cause));
         }
     }
@@ -101,7 +157,11 @@ struct Entry {
     term: String,
 }
 
-fn glossary_entries(config: &RewriteConfig, base_dir: &Path, files: &mut Vec<PathBuf>) -> Result<Vec<Entry>> {
+fn glossary_entries(
+    config: &RewriteConfig,
+    base_dir: &Path,
+    files: &mut Vec<PathBuf>,
+) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut positions = HashMap::new();
     let mut add = |entry: Entry| {
@@ -112,7 +172,12 @@ fn glossary_entries(config: &RewriteConfig, base_dir: &Path, files: &mut Vec<Pat
         match entries.get(*positions.entry(alias).or_insert(entries.len())) {
             None => entries.push(entry),
             Some(earlier) if earlier.term == entry.term => {}
-            Some(earlier) => return Err(format!("`{}` already stands for `{}`", entry.alias, earlier.term)),
+            Some(earlier) => {
+                return Err(format!(
+                    "`{}` already stands for `{}`",
+                    entry.alias, earlier.term
+                ));
+            }
         }
         Ok(())
     };

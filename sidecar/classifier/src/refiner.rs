@@ -1,4 +1,5 @@
-//! The tiers that follow the filter: the encoder or the user's own classifier, the LLM judge, and the LLM rewrite.
+//! The tiers that follow the filter: the encoder or the user's own classifier, the LLM judge, and
+//! the LLM rewrite.
 
 mod classifier;
 mod llm;
@@ -38,7 +39,8 @@ pub(super) struct SecondTier {
 }
 
 /// Improves on the filter's [`Understanding`] when that has `wants_sidecar` set: first
-/// [`reconsider`](Self::reconsider), which computes, and then [`consult`](Self::consult), which waits.
+/// [`reconsider`](Self::reconsider), which computes, and then [`consult`](Self::consult), which
+/// waits.
 pub struct Refiner {
     pub(super) intents: Vec<String>,
     pub(super) second_tier: Option<SecondTier>,
@@ -53,46 +55,80 @@ impl Refiner {
         intents: &[String],
         examples: &[Example],
     ) -> Self {
-        let (judge, rewriter) = (Judge::new(config, examples), rewrite.llm.clone().map(LlmRewriter));
-        Self { intents: intents.to_vec(), second_tier: None, judge, rewriter }
+        let (judge, rewriter) = (
+            Judge::new(config, examples),
+            rewrite.llm.clone().map(LlmRewriter),
+        );
+        Self {
+            intents: intents.to_vec(),
+            second_tier: None,
+            judge,
+            rewriter,
+        }
     }
 
     /// The upstreams that it may ask, each with the place in the config that names it.
     pub fn upstreams(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let judge = self.judge.iter().map(|judge| ("intents/judge/upstream", judge.config.upstream.as_str()));
-        judge.chain(self.rewriter.iter().map(|rewriter| ("rewrite/llm/upstream", rewriter.0.upstream.as_str())))
+        let judge = self
+            .judge
+            .iter()
+            .map(|judge| ("intents/judge/upstream", judge.config.upstream.as_str()));
+        judge.chain(
+            self.rewriter
+                .iter()
+                .map(|rewriter| ("rewrite/llm/upstream", rewriter.0.upstream.as_str())),
+        )
     }
 
     /// The longest that it waits for upstreams, which a callout's own timeout must allow for.
     pub fn longest_wait(&self) -> Duration {
         let judge = self.judge.as_ref().map(|judge| judge.config.timeout_ms);
-        Duration::from_millis(judge.max(self.rewriter.as_ref().map(|it| it.0.timeout_ms)).unwrap_or(0))
+        Duration::from_millis(
+            judge
+                .max(self.rewriter.as_ref().map(|it| it.0.timeout_ms))
+                .unwrap_or(0),
+        )
     }
 
     /// Whether the sidecar's tier has a say on this message.
     pub fn would_reconsider(&self, understanding: &Understanding) -> bool {
-        self.second_tier.as_ref().zip(understanding.doubt.as_ref()).is_some_and(|(tier, doubt)| {
-            let reads = match &tier.opinion {
-                SecondOpinion::Encoder(encoder, _) => encoder.understands(&doubt.text) >= READABLE,
-                SecondOpinion::Classifier(_) => true,
-            };
-            reads && *tier.helps.get(understanding.language == Language::Zh)
-        })
+        self.second_tier
+            .as_ref()
+            .zip(understanding.doubt.as_ref())
+            .is_some_and(|(tier, doubt)| {
+                let reads = match &tier.opinion {
+                    SecondOpinion::Encoder(encoder, _) => {
+                        encoder.understands(&doubt.text) >= READABLE
+                    }
+                    SecondOpinion::Classifier(_) => true,
+                };
+                reads && *tier.helps.get(understanding.language == Language::Zh)
+            })
     }
 
     /// The verdict of the sidecar's tier, unless its model fails. Blocks for a few milliseconds.
     pub fn reconsider(&self, mut understanding: Understanding) -> Option<Understanding> {
         let (tier, doubt) = self.second_tier.as_ref().zip(understanding.doubt.clone())?;
         let belief = tier.believe(&doubt.text, understanding.language);
-        let belief = belief.inspect_err(|error| tracing::error!("the sidecar's intent tier failed: {error}")).ok()?;
-        let belief = belief.in_context(&Belief::from_scores(&doubt.context), understanding.follow_up);
+        let belief = belief
+            .inspect_err(|error| tracing::error!("the sidecar's intent tier failed: {error}"))
+            .ok()?;
+        let belief = belief.in_context(
+            &Belief::from_scores(&doubt.context),
+            understanding.follow_up,
+        );
         belief.settle(Some(&tier.model), &mut understanding);
-        Some(Understanding { tier: Tier::Sidecar, ..understanding })
+        Some(Understanding {
+            tier: Tier::Sidecar,
+            ..understanding
+        })
     }
 
-    /// Asks the judge and the LLM rewrite, side by side, where they apply to `text`, the newest user message.
+    /// Asks the judge and the LLM rewrite, side by side, where they apply to `text`, the newest
+    /// user message.
     ///
-    /// One that fails or is late leaves the earlier result standing, and is named in the list that is returned.
+    /// One that fails or is late leaves the earlier result standing, and is named in the list that
+    /// is returned.
     pub async fn consult(
         &self,
         understanding: &mut Understanding,
@@ -101,16 +137,26 @@ impl Refiner {
         upstreams: &dyn Ask,
     ) -> Vec<Skipped> {
         understanding.wants_sidecar = false;
-        let rewriter = self.rewriter.as_ref().filter(|_| understanding.follow_up != FollowUp::No);
+        let rewriter = self
+            .rewriter
+            .as_ref()
+            .filter(|_| understanding.follow_up != FollowUp::No);
         let judge = self.judge.as_ref().zip(understanding.doubt.take());
-        let (rewritten, judged) =
-            tokio::join!(async { Some(rewriter?.rewrite(text, history, upstreams).await) }, async {
+        let (rewritten, judged) = tokio::join!(
+            async { Some(rewriter?.rewrite(text, history, upstreams).await) },
+            async {
                 let (judge, doubt) = judge?;
-                Some(judge.settle(understanding, &doubt.text, history, upstreams).await)
-            },);
+                Some(
+                    judge
+                        .settle(understanding, &doubt.text, history, upstreams)
+                        .await,
+                )
+            },
+        );
         let rewritten = rewritten.map(|query| query.map(|query| understanding.query = query));
-        let failures =
-            [(Skipped::Judge, judged), (Skipped::Rewrite, rewritten)].into_iter().filter_map(|(step, outcome)| {
+        let failures = [(Skipped::Judge, judged), (Skipped::Rewrite, rewritten)]
+            .into_iter()
+            .filter_map(|(step, outcome)| {
                 let cause = outcome?.err()?;
                 tracing::warn!("skipped the LLM {}: {cause}", step.as_str());
                 Some(step)
@@ -124,19 +170,31 @@ impl SecondTier {
         let tokens = Text::new(text.to_owned());
         Ok(match &self.opinion {
             SecondOpinion::Encoder(encoder, head) => {
-                let vector = head.lens.apply(Array1::from(encoder.embed_query(text)?).insert_axis(Axis(0)));
-                let candidates = head.weigh(tokens.view(), vector.row(0), &self.model.weigh(tokens.view()).logits);
-                Belief::calibrated(&candidates, head.calibration.get(language == Language::Zh), |it| {
-                    self.model.name(it)
-                })
+                let vector = head
+                    .lens
+                    .apply(Array1::from(encoder.embed_query(text)?).insert_axis(Axis(0)));
+                let candidates = head.weigh(
+                    tokens.view(),
+                    vector.row(0),
+                    &self.model.weigh(tokens.view()).logits,
+                );
+                Belief::calibrated(
+                    &candidates,
+                    head.calibration.get(language == Language::Zh),
+                    |it| self.model.name(it),
+                )
             }
-            SecondOpinion::Classifier(own) => own.revise(&self.model.believe(tokens.view()), own.run(text)?),
+            SecondOpinion::Classifier(own) => {
+                own.revise(&self.model.believe(tokens.view()), own.run(text)?)
+            }
         })
     }
 }
 
 impl std::fmt::Debug for Refiner {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Refiner").field("upstreams", &self.upstreams().collect::<Vec<_>>()).finish_non_exhaustive()
+        f.debug_struct("Refiner")
+            .field("upstreams", &self.upstreams().collect::<Vec<_>>())
+            .finish_non_exhaustive()
     }
 }

@@ -23,7 +23,8 @@ use serde::Serialize;
 use signalbox_compiler::Project;
 use signalbox_compiler::config::Config;
 
-/// Makes Envoy understand LLM traffic: rewrites, classifies, grounds, trims and routes chat requests.
+/// Makes Envoy understand LLM traffic: rewrites, classifies, grounds, trims and routes chat
+/// requests.
 #[derive(Parser)]
 #[command(name = "signalbox", version)]
 pub enum Command {
@@ -82,7 +83,13 @@ impl Command {
 #[derive(Args)]
 pub struct ConfigFile {
     /// The config file.
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "signalbox.yaml", global = true)]
+    #[arg(
+        short = 'c',
+        long = "config",
+        value_name = "FILE",
+        default_value = "signalbox.yaml",
+        global = true
+    )]
     pub path: PathBuf,
 }
 
@@ -103,7 +110,11 @@ pub struct Output {
 impl Output {
     /// Prints `report` as JSON, or as `text` words it.
     pub fn print<T: Serialize>(&self, report: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
-        print(&if self.json { serde_json::to_string_pretty(report)? } else { text(report) })
+        print(&if self.json {
+            serde_json::to_string_pretty(report)?
+        } else {
+            text(report)
+        })
     }
 }
 

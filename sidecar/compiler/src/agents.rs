@@ -11,7 +11,10 @@ use crate::config::{Config, RouteConfig};
 use crate::lower::{Fault, fault};
 
 fn under(pointer: &str) -> impl Fn(Flaw) -> Fault {
-    move |Flaw { key, cause }| Fault { pointer: format!("{pointer}/{key}"), cause }
+    move |Flaw { key, cause }| Fault {
+        pointer: format!("{pointer}/{key}"),
+        cause,
+    }
 }
 
 /// Checks those parts, and returns the templates and the loop routes by position.
@@ -30,7 +33,9 @@ pub(crate) fn prepare(
         let pointer = format!("routes/{position}");
         check(config, route, tools).map_err(under(&pointer))?;
         match &lowered.action {
-            Action::Tool { .. } => replies.add(position, templates(route)).map_err(under(&pointer))?,
+            Action::Tool { .. } => replies
+                .add(position, templates(route))
+                .map_err(under(&pointer))?,
             Action::Forward(target) if target.carrier == Carrier::Loop => {
                 let ready = LoopRoute::new(&lowered.name, target, settings(route), policy, tools);
                 loops.insert(position, Arc::new(ready.map_err(under(&pointer))?));
@@ -42,29 +47,55 @@ pub(crate) fn prepare(
 }
 
 fn check(config: &Config, route: &RouteConfig, registry: &Registry) -> Result<(), Flaw> {
-    let flaw = |key: &str, cause: &str| Err(Flaw { key: key.to_owned(), cause: cause.to_owned() });
+    let flaw = |key: &str, cause: &str| {
+        Err(Flaw {
+            key: key.to_owned(),
+            cause: cause.to_owned(),
+        })
+    };
     if let Some(capability) = &route.capability {
         config.agents.check_capability(capability)?;
         if route.upstream.is_some() {
-            return flaw("capability", "`capability` chooses the upstream, so it cannot go with `upstream`");
+            return flaw(
+                "capability",
+                "`capability` chooses the upstream, so it cannot go with `upstream`",
+            );
         }
     }
     if route.memory && config.identity.user.is_none() {
-        return flaw("memory", "`memory` needs `identity.user`, which says whose memory it is");
+        return flaw(
+            "memory",
+            "`memory` needs `identity.user`, which says whose memory it is",
+        );
     }
     if route.memory && route.cache.is_some() {
-        return flaw("cache", "with `memory` the same request has different answers, so `cache` cannot go with it");
+        return flaw(
+            "cache",
+            "with `memory` the same request has different answers, so `cache` cannot go with it",
+        );
     }
-    let Some(plan) = &route.plan else { return Ok(()) };
+    let Some(plan) = &route.plan else {
+        return Ok(());
+    };
     // Grants and identities are checked for each request.
-    let anyone = Caller { tenant: Some("-".to_owned()), user: Some("-".to_owned()), ..Caller::default() };
+    let anyone = Caller {
+        tenant: Some("-".to_owned()),
+        user: Some("-".to_owned()),
+        ..Caller::default()
+    };
     let tools: Vec<_> = registry.tools().cloned().collect();
-    plan.check(&tools, &anyone, None).or_else(|error| flaw("plan", &error.to_string()))
+    plan.check(&tools, &anyone, None)
+        .or_else(|error| flaw("plan", &error.to_string()))
 }
 
 fn templates(route: &RouteConfig) -> Templates<'_> {
     let (reply, failure_reply) = (route.reply.as_deref(), route.failure_reply.as_deref());
-    Templates { reply, failure_reply, channels: &route.channels, reply_data: &route.reply_data }
+    Templates {
+        reply,
+        failure_reply,
+        channels: &route.channels,
+        reply_data: &route.reply_data,
+    }
 }
 
 fn settings(route: &RouteConfig) -> LoopSettings<'_> {

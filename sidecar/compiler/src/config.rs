@@ -1,4 +1,5 @@
-//! The config file. These types are its only definition, and its JSON Schema is generated from them.
+//! The config file. These types are its only definition, and its JSON Schema is generated from
+//! them.
 
 mod identity;
 mod route;
@@ -29,7 +30,8 @@ pub struct Config {
     /// The model servers and providers that requests can go to, by name.
     #[schemars(with = "BTreeMap<String, UpstreamConfig>")]
     pub upstreams: IndexMap<String, UpstreamConfig>,
-    /// The first route that matches wins, and no match passes the request on. With none, all go to the first upstream.
+    /// The first route that matches wins, and no match passes the request on. With none, all go to
+    /// the first upstream.
     #[serde(default)]
     pub routes: Vec<RouteConfig>,
     /// How requests are classified.
@@ -104,7 +106,10 @@ pub struct DenyConfig {
 
 impl From<&str> for DenyConfig {
     fn from(pattern: &str) -> Self {
-        Self { pattern: pattern.to_owned(), ..Self::default() }
+        Self {
+            pattern: pattern.to_owned(),
+            ..Self::default()
+        }
     }
 }
 

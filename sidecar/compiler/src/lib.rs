@@ -1,7 +1,7 @@
 //! Turns `signalbox.yaml` into a checked config and a policy bundle.
 //!
-//! [`Project::load`] reads and checks the file, which is quick and needs no network. [`Project::compile`] fetches
-//! tokenizers, fits the classifier and packs the bundle.
+//! [`Project::load`] reads and checks the file, which is quick and needs no network.
+//! [`Project::compile`] fetches tokenizers, fits the classifier and packs the bundle.
 
 mod agents;
 pub mod config;

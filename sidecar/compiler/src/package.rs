@@ -29,16 +29,35 @@ impl Package {
                 chunks.insert(name.clone(), content.slice_ref(chunk));
                 name
             });
-            Part { kind, chunks: digests.collect() }
+            Part {
+                kind,
+                chunks: digests.collect(),
+            }
         };
         let parts: Vec<Part> = contents.into_iter().map(&mut split).collect();
-        let id =
-            digest(parts.iter().flat_map(|part| part.chunks.iter().map(String::as_str)).collect::<String>().as_bytes());
-        let manifest = serde_json::json!(Manifest { version: VERSION, id: id.clone(), parts }).to_string().into();
-        Self { id, manifest, chunks }
+        let id = digest(
+            parts
+                .iter()
+                .flat_map(|part| part.chunks.iter().map(String::as_str))
+                .collect::<String>()
+                .as_bytes(),
+        );
+        let manifest = serde_json::json!(Manifest {
+            version: VERSION,
+            id: id.clone(),
+            parts
+        })
+        .to_string()
+        .into();
+        Self {
+            id,
+            manifest,
+            chunks,
+        }
     }
 
-    /// Loads the bundle exactly as a filter does, so that one that a filter would refuse is never served.
+    /// Loads the bundle exactly as a filter does, so that one that a filter would refuse is never
+    /// served.
     pub fn load(&self, loader: &mut Loader) -> Result<Arc<Bundle>, BundleError> {
         loader.abandon();
         loader.receive(&self.manifest)?;

@@ -28,7 +28,10 @@ impl Parsed {
     /// Reads the config at `path`, and no other file.
     pub fn read(path: &Path) -> Result<Self, FileError> {
         let file = YamlFile::read(path)?;
-        Ok(Self { config: file.parse()?, file })
+        Ok(Self {
+            config: file.parse()?,
+            file,
+        })
     }
 
     /// As [`Project::site`].
@@ -38,12 +41,19 @@ impl Parsed {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|dir| !dir.is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn site(dir: &Path, config: &Config) -> Site {
-    let state_dir = std::env::var_os("SIGNALBOX_STATE_DIR").map_or_else(|| dir.join(".signalbox"), PathBuf::from);
-    Site { base_dir: dir.to_owned(), state_dir, multi_tenant: config.tenants.is_some() }
+    let state_dir = std::env::var_os("SIGNALBOX_STATE_DIR")
+        .map_or_else(|| dir.join(".signalbox"), PathBuf::from);
+    Site {
+        base_dir: dir.to_owned(),
+        state_dir,
+        multi_tenant: config.tenants.is_some(),
+    }
 }
 
 /// A config that has been read and checked.
@@ -83,25 +93,41 @@ impl Project {
         let Parsed { file, config } = Parsed::read(path)?;
         let dir = folder_of(path).to_owned();
         let tools = Registry::load(&config.tools, &dir)?;
-        let (policy, tokenizers) = lower::policy(&config, &tools).map_err(|fault| fault.in_file(&file))?;
-        let (replies, loops) =
-            crate::agents::prepare(&config, &policy, &tools).map_err(|fault| fault.in_file(&file))?;
-        Ok(Self { file, dir, config, policy, tools, replies, loops, tokenizers })
+        let (policy, tokenizers) =
+            lower::policy(&config, &tools).map_err(|fault| fault.in_file(&file))?;
+        let (replies, loops) = crate::agents::prepare(&config, &policy, &tools)
+            .map_err(|fault| fault.in_file(&file))?;
+        Ok(Self {
+            file,
+            dir,
+            config,
+            policy,
+            tools,
+            replies,
+            loops,
+            tokenizers,
+        })
     }
 
-    /// Where knowledge bases are read from and kept: `SIGNALBOX_STATE_DIR`, or `.signalbox` beside the config.
+    /// Where knowledge bases are read from and kept: `SIGNALBOX_STATE_DIR`, or `.signalbox` beside
+    /// the config.
     pub fn site(&self) -> Site {
         site(&self.dir, &self.config)
     }
 
-    /// The upstream that a standalone Envoy sends a request to when the filter names none: that of the first route
-    /// with no conditions, or else the first that has a URL.
+    /// The upstream that a standalone Envoy sends a request to when the filter names none: that of
+    /// the first route with no conditions, or else the first that has a URL.
     pub fn default_upstream(&self) -> Option<&signalbox_protocol::policy::Upstream> {
-        let catch_all = self.catch_all().and_then(|position| match &self.policy.routes[position].action {
-            Action::Forward(target) => self.policy.upstreams.get(target.upstream?),
-            _ => None,
-        });
-        catch_all.into_iter().chain(&self.policy.upstreams).find(|upstream| upstream.address.is_some())
+        let catch_all =
+            self.catch_all()
+                .and_then(|position| match &self.policy.routes[position].action {
+                    Action::Forward(target) => self.policy.upstreams.get(target.upstream?),
+                    _ => None,
+                });
+        catch_all
+            .into_iter()
+            .chain(&self.policy.upstreams)
+            .find(|upstream| upstream.address.is_some())
     }
 
     fn catch_all(&self) -> Option<usize> {
@@ -112,50 +138,82 @@ impl Project {
         })
     }
 
-    /// Fetches tokenizers, fits the classifier and packs the bundle. Blocks, for minutes when nothing is cached.
+    /// Fetches tokenizers, fits the classifier and packs the bundle. Blocks, for minutes when
+    /// nothing is cached.
     pub fn compile(&self) -> Result<Compiled, FileError> {
         let mut inputs = [&[self.file.path().to_owned()], self.tools.watched()].concat();
         let mut warnings = self.tools.warnings();
         let mut tokenizers = Vec::new();
         for name in &self.tokenizers {
-            let (upstream, _) =
-                self.config.upstreams.iter().find(|(_, it)| it.tokenizer.as_ref() == Some(name)).unzip();
-            let pointer = format!("upstreams/{}/tokenizer", upstream.map_or_default(String::as_str));
+            let (upstream, _) = self
+                .config
+                .upstreams
+                .iter()
+                .find(|(_, it)| it.tokenizer.as_ref() == Some(name))
+                .unzip();
+            let pointer = format!(
+                "upstreams/{}/tokenizer",
+                upstream.map_or_default(String::as_str)
+            );
             let part = crate::vocabulary(name, &self.dir, &mut warnings)
                 .map_err(|error| self.file.error_at(&pointer, error))?;
             tokenizers.push((PartKind::Tokenizer, part));
             inputs.push(self.dir.join(name));
         }
 
-        let understood =
-            signalbox_classifier::compile(&self.config.intents, &self.config.rewrite, &self.dir, &cache_dir())
-                .map_err(|error| match error {
-                    signalbox_classifier::Error::Config { pointer, cause } => self.file.error_at(&pointer, cause),
-                    signalbox_classifier::Error::File(error) => error,
-                    other => self.file.error_at("intents", other),
-                })?;
-        self.check_names(&understood).map_err(|fault| fault.in_file(&self.file))?;
-        if let Some(shadowed) =
-            self.catch_all().map(|position| position + 1).filter(|next| *next < self.policy.routes.len())
+        let understood = signalbox_classifier::compile(
+            &self.config.intents,
+            &self.config.rewrite,
+            &self.dir,
+            &cache_dir(),
+        )
+        .map_err(|error| match error {
+            signalbox_classifier::Error::Config { pointer, cause } => {
+                self.file.error_at(&pointer, cause)
+            }
+            signalbox_classifier::Error::File(error) => error,
+            other => self.file.error_at("intents", other),
+        })?;
+        self.check_names(&understood)
+            .map_err(|fault| fault.in_file(&self.file))?;
+        if let Some(shadowed) = self
+            .catch_all()
+            .map(|position| position + 1)
+            .filter(|next| *next < self.policy.routes.len())
         {
             let cause = "this route is never reached, because the one before it has no conditions";
-            warnings.push(self.file.error_at(&format!("routes/{shadowed}"), cause).to_string());
+            warnings.push(
+                self.file
+                    .error_at(&format!("routes/{shadowed}"), cause)
+                    .to_string(),
+            );
         }
         warnings.extend(understood.warnings);
         inputs.extend(understood.files);
 
-        let policy =
-            Policy { refinement_ms: understood.refiner.longest_wait().as_millis() as u64, ..self.policy.clone() };
-        let policy = postcard::to_stdvec(&policy).map_err(|error| FileError::new(self.file.path(), error))?;
+        let policy = Policy {
+            refinement_ms: understood.refiner.longest_wait().as_millis() as u64,
+            ..self.policy.clone()
+        };
+        let policy = postcard::to_stdvec(&policy)
+            .map_err(|error| FileError::new(self.file.path(), error))?;
         let parts = [
             (PartKind::Policy, policy),
             (PartKind::Rewriter, understood.rewriter),
             (PartKind::Rules, understood.rules),
         ];
         let package = Package::new(
-            parts.into_iter().chain(understood.model.map(|model| (PartKind::Model, model))).chain(tokenizers),
+            parts
+                .into_iter()
+                .chain(understood.model.map(|model| (PartKind::Model, model)))
+                .chain(tokenizers),
         );
-        Ok(Compiled { package, refiner: understood.refiner, warnings, inputs })
+        Ok(Compiled {
+            package,
+            refiner: understood.refiner,
+            warnings,
+            inputs,
+        })
     }
 
     /// Checks the names that are known only once the examples have been read.
@@ -171,7 +229,12 @@ impl Project {
             }
         }
         for (pointer, name) in understood.refiner.upstreams() {
-            let position = resolve(pointer, "upstream", name, self.config.upstreams.keys().map(String::as_str))?;
+            let position = resolve(
+                pointer,
+                "upstream",
+                name,
+                self.config.upstreams.keys().map(String::as_str),
+            )?;
             if self.policy.upstreams[position]
                 .address
                 .as_ref()

@@ -13,7 +13,8 @@ use signalbox_protocol::tokens::{Template, Vocabulary};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// The part for `name`: an OpenAI encoding, a `tokenizer.json`, a folder or a Hugging Face name. Blocks to download.
+/// The part for `name`: an OpenAI encoding, a `tokenizer.json`, a folder or a Hugging Face name.
+/// Blocks to download.
 pub fn vocabulary(name: &str, base_dir: &Path, warnings: &mut Vec<String>) -> Result<Vec<u8>> {
     if let Some(tokenizer) = openai::tokenizer(name)? {
         return Ok(postcard::to_stdvec(&Vocabulary {
@@ -23,8 +24,8 @@ pub fn vocabulary(name: &str, base_dir: &Path, warnings: &mut Vec<String>) -> Re
         })?);
     }
     let (source, file) = locate(name, base_dir)?;
-    let mut json: Value =
-        serde_json::from_str(&read_text(&file)?).map_err(|error| format!("{}: {error}", file.display()))?;
+    let mut json: Value = serde_json::from_str(&read_text(&file)?)
+        .map_err(|error| format!("{}: {error}", file.display()))?;
     tokenizers::canonicalize_value(&mut json)?;
     // Only counting is needed, and the template puts in the special tokens.
     for unused in ["decoder", "post_processor", "padding", "truncation"] {
@@ -47,7 +48,10 @@ pub fn vocabulary(name: &str, base_dir: &Path, warnings: &mut Vec<String>) -> Re
 fn locate(name: &str, base_dir: &Path) -> Result<(ModelSource, PathBuf)> {
     let file = base_dir.join(name);
     if file.is_file() || name.ends_with(".json") {
-        return Ok((ModelSource::Folder(file.parent().unwrap_or(base_dir).to_owned()), file));
+        return Ok((
+            ModelSource::Folder(file.parent().unwrap_or(base_dir).to_owned()),
+            file,
+        ));
     }
     let source = ModelSource::locate(name, base_dir).map_err(|_| {
         format!(

@@ -17,7 +17,10 @@ const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// The SHA-256 digest of `content`, in lower-case hex.
 pub fn sha256(content: &[u8]) -> String {
-    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(content)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Writes an image layout and returns its manifest's digest, which depends on nothing but `module`.
@@ -46,7 +49,12 @@ pub fn write_layout(folder: &Path, module: &[u8], tag: &str) -> Result<String> {
     let mut entry = blob(MANIFEST_TYPE, manifest.to_string().as_bytes())?;
     entry["annotations"] = json!({"org.opencontainers.image.ref.name": tag});
     write("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-    write("index.json", json!({"schemaVersion": 2, "manifests": [entry]}).to_string().as_bytes())?;
+    write(
+        "index.json",
+        json!({"schemaVersion": 2, "manifests": [entry]})
+            .to_string()
+            .as_bytes(),
+    )?;
     Ok(entry["digest"].as_str().unwrap_or_default().to_owned())
 }
 

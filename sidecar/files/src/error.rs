@@ -15,12 +15,19 @@ pub struct FileError {
 impl FileError {
     /// A fault in the file as a whole.
     pub fn new(path: impl AsRef<Path>, cause: impl Display) -> Self {
-        Self { path: path.as_ref().to_owned(), line: None, cause: cause.to_string() }
+        Self {
+            path: path.as_ref().to_owned(),
+            line: None,
+            cause: cause.to_string(),
+        }
     }
 
     /// A fault on one line.
     pub fn at(path: impl AsRef<Path>, line: u64, cause: impl Display) -> Self {
-        Self { line: Some(line), ..Self::new(path, cause) }
+        Self {
+            line: Some(line),
+            ..Self::new(path, cause)
+        }
     }
 }
 
@@ -34,14 +41,24 @@ impl Display for FileError {
 }
 
 /// Says that `name` is no known `kind`, and offers the nearest of the `known` names.
-pub fn unknown_name(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn unknown_name(
+    kind: &str,
+    name: &str,
+    known: impl IntoIterator<Item = impl AsRef<str>>,
+) -> String {
     let name = start_of_name(name);
     let wanted = name.to_lowercase();
-    let likeness = |candidate: &str| strsim::jaro_winkler(&wanted, &start_of_name(candidate).to_lowercase());
-    let scored = known.into_iter().map(|candidate| (likeness(candidate.as_ref()), candidate));
+    let likeness =
+        |candidate: &str| strsim::jaro_winkler(&wanted, &start_of_name(candidate).to_lowercase());
+    let scored = known
+        .into_iter()
+        .map(|candidate| (likeness(candidate.as_ref()), candidate));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((_, nearest)) => {
-            format!("unknown {kind} `{name}`; the nearest valid name is `{}`", start_of_name(nearest.as_ref()))
+            format!(
+                "unknown {kind} `{name}`; the nearest valid name is `{}`",
+                start_of_name(nearest.as_ref())
+            )
         }
         None => format!("unknown {kind} `{name}`; none is defined"),
     }

@@ -1,6 +1,7 @@
 //! Reads what users hand to Signalbox: YAML, rows of data and secrets.
 //!
-//! Every failure is a [`FileError`], which names the file, the line where there is one, and the cause.
+//! Every failure is a [`FileError`], which names the file, the line where there is one, and the
+//! cause.
 
 mod cache_dir;
 mod error;

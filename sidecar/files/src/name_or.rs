@@ -7,14 +7,17 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Settings that a config may give as a map or as just a name. An untagged enum would hide which key is wrong.
+/// Settings that a config may give as a map or as just a name. An untagged enum would hide which
+/// key is wrong.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct NameOr<T>(pub T);
 
 impl<'de, T: Deserialize<'de> + for<'a> From<&'a str>> Deserialize<'de> for NameOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm(PhantomData)).map(Self)
+        deserializer
+            .deserialize_any(EitherForm(PhantomData))
+            .map(Self)
     }
 }
 

@@ -21,7 +21,9 @@ impl<T> Default for OneOrMany<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm(PhantomData)).map(Self)
+        deserializer
+            .deserialize_any(EitherForm(PhantomData))
+            .map(Self)
     }
 }
 

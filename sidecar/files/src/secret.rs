@@ -9,7 +9,8 @@ pub struct Secret {
     pub env: String,
 }
 
-/// Being untagged, it refuses anything else with its own message, which does not quote what may be a key.
+/// Being untagged, it refuses anything else with its own message, which does not quote what may be
+/// a key.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(inline)]
 #[serde(

@@ -3,18 +3,26 @@ use std::path::Path;
 
 use crate::FileError;
 
-/// Reads a text file: UTF-8, or UTF-16 with a byte-order mark. Lines end in `\n` whatever the file used.
+/// Reads a text file: UTF-8, or UTF-16 with a byte-order mark. Lines end in `\n` whatever the file
+/// used.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     let bytes = std::fs::read(path).map_err(|error| FileError::new(path, error))?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-        (_, _, true) => Err(FileError::new(path, "this is not UTF-8 text; save it as UTF-8")),
+        (_, _, true) => Err(FileError::new(
+            path,
+            "this is not UTF-8 text; save it as UTF-8",
+        )),
     }
 }
 
-/// Replaces `path` with `content`, so that a reader or a crash sees the old file or the new one and nothing between.
+/// Replaces `path` with `content`, so that a reader or a crash sees the old file or the new one and
+/// nothing between.
 pub fn write_atomically(path: &Path, mut content: impl Read) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.is_empty())
+        .unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     io::copy(&mut content, &mut draft)?;

@@ -21,7 +21,10 @@ impl YamlFile {
 
     /// Treats `text` as the content of `path`.
     pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), text: text.into() }
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
     }
 
     /// Where the file is.
@@ -40,7 +43,8 @@ impl YamlFile {
         options.strict_booleans = true;
         options.with_snippet = false;
         if let Some(budget) = &mut options.budget {
-            // The defaults refuse a large glossary or OpenAPI file. Aliases, which can explode, keep their own limits.
+            // The defaults refuse a large glossary or OpenAPI file. Aliases, which can explode,
+            // keep their own limits.
             (budget.max_nodes, budget.max_events) = (5_000_000, 10_000_000);
         }
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| FileError {
@@ -50,7 +54,8 @@ impl YamlFile {
         })
     }
 
-    /// A fault in the value at `pointer`, such as `routes/2/upstream`, or in the nearest enclosing value that exists.
+    /// A fault in the value at `pointer`, such as `routes/2/upstream`, or in the nearest enclosing
+    /// value that exists.
     pub fn error_at(&self, pointer: &str, cause: impl Display) -> FileError {
         let outline = self.parse::<Outline>().unwrap_or_default();
         let lines = pointer.split('/').scan(&outline, |node, step| {
@@ -58,21 +63,34 @@ impl YamlFile {
             *node = child;
             Some(*line)
         });
-        FileError { line: lines.last(), ..FileError::new(&self.path, cause) }
+        FileError {
+            line: lines.last(),
+            ..FileError::new(&self.path, cause)
+        }
     }
 }
 
 fn cause(error: &Error) -> String {
     match error {
-        Error::SerdeUnknownField { field, expected, .. } => unknown_name("key", field, expected),
-        Error::SerdeUnknownVariant { variant, expected, .. } => unknown_name("value", variant, expected),
-        Error::Unexpected { expected: "mapping start", .. } => {
-            "expected keys with values, as in `{key: value}`".to_owned()
-        }
-        Error::Unexpected { expected: "sequence start", .. } => "expected a list, as in `[a, b]`".to_owned(),
-        Error::InvalidScalar { ty: "u8" | "u16" | "u32" | "u64" | "usize", .. } => {
-            "expected a whole number that is not negative or too large, with no quotes or unit".to_owned()
-        }
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => unknown_name("key", field, expected),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => unknown_name("value", variant, expected),
+        Error::Unexpected {
+            expected: "mapping start",
+            ..
+        } => "expected keys with values, as in `{key: value}`".to_owned(),
+        Error::Unexpected {
+            expected: "sequence start",
+            ..
+        } => "expected a list, as in `[a, b]`".to_owned(),
+        Error::InvalidScalar {
+            ty: "u8" | "u16" | "u32" | "u64" | "usize",
+            ..
+        } => "expected a whole number that is not negative or too large, with no quotes or unit"
+            .to_owned(),
         _ => UserMessageFormatter.format_message(error).into_owned(),
     }
 }
@@ -100,11 +118,19 @@ impl<'de> de::Visitor<'de> for Outline {
         f.write_str("any YAML value")
     }
 
-    leaves!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    leaves!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Outline>>()? {
-            self.0.push((self.0.len().to_string(), item.referenced.line(), item.value));
+            self.0
+                .push((self.0.len().to_string(), item.referenced.line(), item.value));
         }
         Ok(self)
     }

@@ -1,4 +1,5 @@
-//! Keeps embeddings and fitted models between runs. Whatever is missing or damaged is computed again.
+//! Keeps embeddings and fitted models between runs. Whatever is missing or damaged is computed
+//! again.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -27,7 +28,10 @@ pub struct DiskCache {
 impl DiskCache {
     /// The folder `name` under `cache_dir`.
     pub fn new(cache_dir: &Path, name: &'static str) -> Self {
-        Self { name, folder: cache_dir.join(name) }
+        Self {
+            name,
+            folder: cache_dir.join(name),
+        }
     }
 
     /// The value that was computed from `inputs`.
@@ -40,7 +44,8 @@ impl DiskCache {
         read(&path).map_or_else(|| compute().inspect(|value| self.write(&path, value)), Ok)
     }
 
-    /// A `model`'s vector for each text. Those of the last call with this `purpose` are not computed again.
+    /// A `model`'s vector for each text. Those of the last call with this `purpose` are not
+    /// computed again.
     pub fn vectors<E>(
         &self,
         model: &str,
@@ -50,22 +55,38 @@ impl DiskCache {
     ) -> Result<Vec<Vec<f32>>, E> {
         let path = self.path(&(model, purpose));
         let mut known: HashMap<String, Vec<f32>> = read(&path).unwrap_or_default();
-        let mut missing: Vec<&str> = texts.iter().copied().filter(|&text| !known.contains_key(text)).collect();
+        let mut missing: Vec<&str> = texts
+            .iter()
+            .copied()
+            .filter(|&text| !known.contains_key(text))
+            .collect();
         missing.sort_unstable();
         missing.dedup();
         let progress = Progress::items(format!("{}: encoding {purpose}", self.name), missing.len());
         for batch in missing.chunks(BATCH) {
-            known.extend(batch.iter().map(|&text| text.to_owned()).zip(compute(batch)?));
+            known.extend(
+                batch
+                    .iter()
+                    .map(|&text| text.to_owned())
+                    .zip(compute(batch)?),
+            );
             progress.advance(batch.len());
         }
         if !missing.is_empty() {
-            self.write(&path, &texts.iter().map(|&text| (text, &known[text])).collect::<HashMap<_, _>>());
+            self.write(
+                &path,
+                &texts
+                    .iter()
+                    .map(|&text| (text, &known[text]))
+                    .collect::<HashMap<_, _>>(),
+            );
         }
         Ok(texts.iter().map(|&text| known[text].clone()).collect())
     }
 
     fn path(&self, inputs: &impl Serialize) -> PathBuf {
-        let key = postcard::to_stdvec(&(FORMAT, env!("CARGO_PKG_VERSION"), inputs)).expect("keys are plain data");
+        let key = postcard::to_stdvec(&(FORMAT, env!("CARGO_PKG_VERSION"), inputs))
+            .expect("keys are plain data");
         self.folder.join(blake3::hash(&key).to_hex().as_str())
     }
 
@@ -73,16 +94,23 @@ impl DiskCache {
     fn write(&self, path: &Path, value: &impl Serialize) {
         let content = postcard::to_stdvec(value).expect("entries are plain data");
         let checksum = blake3::hash(&content);
-        if let Err(error) = write_atomically(path, checksum.as_slice().chain(&*content)).and_then(|()| self.evict()) {
-            tracing::warn!("cannot update the cache in {}: {error}", self.folder.display());
+        if let Err(error) =
+            write_atomically(path, checksum.as_slice().chain(&*content)).and_then(|()| self.evict())
+        {
+            tracing::warn!(
+                "cannot update the cache in {}: {error}",
+                self.folder.display()
+            );
         }
     }
 
     fn evict(&self) -> std::io::Result<()> {
-        let entries = std::fs::read_dir(&self.folder)?.flatten().filter_map(|entry| {
-            let metadata = entry.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
-        });
+        let entries = std::fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(|entry| {
+                let metadata = entry.metadata().ok()?;
+                Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+            });
         let mut entries: Vec<_> = entries.collect();
         entries.sort();
         let mut kept = 0;
@@ -98,8 +126,12 @@ impl DiskCache {
 
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
     let bytes = std::fs::read(path).ok()?;
-    let (_, content) = bytes.split_at_checked(blake3::OUT_LEN).filter(|(sum, it)| blake3::hash(it) == **sum)?;
+    let (_, content) = bytes
+        .split_at_checked(blake3::OUT_LEN)
+        .filter(|(sum, it)| blake3::hash(it) == **sum)?;
     // A read-only cache is still a cache.
-    File::open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
+    File::open(path)
+        .and_then(|file| file.set_modified(SystemTime::now()))
+        .ok();
     postcard::from_bytes(content).ok()
 }

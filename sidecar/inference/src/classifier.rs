@@ -30,15 +30,30 @@ impl Classifier {
     pub fn open(name: &str, file: Option<&str>, base_dir: &Path) -> Result<Self> {
         let source = ModelSource::locate(name, base_dir)?;
         let path = source.file("config.json")?;
-        let config: ModelConfig =
-            serde_json::from_str(&read_text(&path)?).map_err(|cause| FileError::new(&path, cause))?;
-        let model = Transformer::open(name, &source, file, Some(Runtime::Tract), MAX_TOKENS, Layers::Last)?;
+        let config: ModelConfig = serde_json::from_str(&read_text(&path)?)
+            .map_err(|cause| FileError::new(&path, cause))?;
+        let model = Transformer::open(
+            name,
+            &source,
+            file,
+            Some(Runtime::Tract),
+            MAX_TOKENS,
+            Layers::Last,
+        )?;
         let mut identity = blake3::Hasher::new();
         for file in &model.files {
             identity.update_reader(std::fs::File::open(file)?)?;
         }
-        let (labels, fingerprint) = (config.id2label.into_values().collect(), identity.finalize().to_string());
-        let classifier = Self { name: name.to_owned(), model, labels, fingerprint };
+        let (labels, fingerprint) = (
+            config.id2label.into_values().collect(),
+            identity.finalize().to_string(),
+        );
+        let classifier = Self {
+            name: name.to_owned(),
+            model,
+            labels,
+            fingerprint,
+        };
         classifier.logits("warm up")?;
         Ok(classifier)
     }
@@ -47,8 +62,11 @@ impl Classifier {
     pub fn logits(&self, text: &str) -> Result<Vec<f32>> {
         let logits = self.model.run(text, None, Lane::Query)?.values;
         if logits.len() != self.labels.len() {
-            let cause =
-                format!("it is no text classifier: it gave {} scores for {} labels", logits.len(), self.labels.len());
+            let cause = format!(
+                "it is no text classifier: it gave {} scores for {} labels",
+                logits.len(),
+                self.labels.len()
+            );
             return Err(Error::model(&self.name, cause));
         }
         Ok(logits)

@@ -11,7 +11,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use crate::ModelSource;
 use parking_lot::Mutex;
 
-pub use self::config::{DEFAULT_MODEL, EmbedderConfig, EmbedderSettings, MULTILINGUAL_MODEL, Pooling};
+pub use self::config::{
+    DEFAULT_MODEL, EmbedderConfig, EmbedderSettings, MULTILINGUAL_MODEL, Pooling,
+};
 use self::profile::Profile;
 use self::remote::Server;
 use crate::model::{Lane, Layers, Output, Transformer, Vocabulary};
@@ -44,9 +46,11 @@ impl Embedder {
         Self::open_at(config, base_dir, Layers::Last)
     }
 
-    /// As [`open`](Self::open), but each vector is followed by the mean of the model's middle layer, if that is found.
+    /// As [`open`](Self::open), but each vector is followed by the mean of the model's middle
+    /// layer, if that is found.
     ///
-    /// The last layer is trained to match topics. The middle one still tells a command from a question about it.
+    /// The last layer is trained to match topics. The middle one still tells a command from a
+    /// question about it.
     pub fn open_with_middle_layer(config: &EmbedderConfig, base_dir: &Path) -> Result<Arc<Self>> {
         Self::open_at(config, base_dir, Layers::LastAndMiddle)
     }
@@ -56,11 +60,25 @@ impl Embedder {
         static OPEN: Mutex<Vec<(Key, Weak<Embedder>)>> = Mutex::new(Vec::new());
 
         let settings = &config.0;
-        let files = if settings.url.is_some() { settings.tokenizer.as_ref() } else { Some(&settings.model) };
-        let key = (settings.clone(), files.map(|name| ModelSource::locate(name, base_dir)).transpose()?, layers);
+        let files = if settings.url.is_some() {
+            settings.tokenizer.as_ref()
+        } else {
+            Some(&settings.model)
+        };
+        let key = (
+            settings.clone(),
+            files
+                .map(|name| ModelSource::locate(name, base_dir))
+                .transpose()?,
+            layers,
+        );
         let mut open = OPEN.lock();
         open.retain(|(_, embedder)| embedder.strong_count() > 0);
-        if let Some(shared) = open.iter().filter(|(known, _)| *known == key).find_map(|(_, weak)| weak.upgrade()) {
+        if let Some(shared) = open
+            .iter()
+            .filter(|(known, _)| *known == key)
+            .find_map(|(_, weak)| weak.upgrade())
+        {
             return Ok(shared);
         }
         let embedder = Arc::new(Self::load(settings, key.1.as_ref(), layers)?);
@@ -68,7 +86,11 @@ impl Embedder {
         Ok(embedder)
     }
 
-    fn load(settings: &EmbedderSettings, source: Option<&ModelSource>, layers: Layers) -> Result<Self> {
+    fn load(
+        settings: &EmbedderSettings,
+        source: Option<&ModelSource>,
+        layers: Layers,
+    ) -> Result<Self> {
         let name = &settings.model;
         let profile = Profile::of(settings, source.filter(|_| settings.url.is_none()))?;
         let mut identity = blake3::Hasher::new();
@@ -76,7 +98,14 @@ impl Embedder {
         let (backend, multilingual) = match (&settings.url, source) {
             (None, Some(source)) => {
                 let file = settings.file.as_deref();
-                let model = Transformer::open(name, source, file, settings.runtime, profile.max_tokens, layers)?;
+                let model = Transformer::open(
+                    name,
+                    source,
+                    file,
+                    settings.runtime,
+                    profile.max_tokens,
+                    layers,
+                )?;
                 if model.reads_middle_layer {
                     identity.update(b"and the middle layer");
                 }
@@ -87,18 +116,34 @@ impl Embedder {
                 (Backend::Local(model), multilingual)
             }
             (url, source) => {
-                // Servers that hold one model ignore the name, so the address is part of the identity too.
-                identity.update(serde_json::json!([url, name, settings.tokenizer]).to_string().as_bytes());
-                let tokenizer = source.map(|source| Vocabulary::read(&source.file("tokenizer.json")?)).transpose()?;
+                // Servers that hold one model ignore the name, so the address is part of the
+                // identity too.
+                identity.update(
+                    serde_json::json!([url, name, settings.tokenizer])
+                        .to_string()
+                        .as_bytes(),
+                );
+                let tokenizer = source
+                    .map(|source| Vocabulary::read(&source.file("tokenizer.json")?))
+                    .transpose()?;
                 let multilingual = tokenizer.as_ref().is_none_or(Vocabulary::reads_chinese);
-                (Backend::Remote(Server::new(url.as_deref().unwrap_or_default(), settings)?, tokenizer), multilingual)
+                (
+                    Backend::Remote(
+                        Server::new(url.as_deref().unwrap_or_default(), settings)?,
+                        tokenizer,
+                    ),
+                    multilingual,
+                )
             }
         };
         let mut embedder = Self {
             name: name.clone(),
             backend,
             profile,
-            dimensions: settings.dimensions.filter(|_| layers == Layers::Last).unwrap_or(0),
+            dimensions: settings
+                .dimensions
+                .filter(|_| layers == Layers::Last)
+                .unwrap_or(0),
             multilingual: settings.multilingual.unwrap_or(multilingual),
             fingerprint: identity.finalize().to_hex()[..32].to_owned(),
             baseline: OnceLock::new(),
@@ -116,23 +161,32 @@ impl Embedder {
 
     fn embed_now(&self, text: String) -> Result<Vec<f32>> {
         self.finish(match &self.backend {
-            Backend::Local(model) => pool(model.run(&text, None, Lane::Query)?, self.profile.pooling),
+            Backend::Local(model) => {
+                pool(model.run(&text, None, Lane::Query)?, self.profile.pooling)
+            }
             Backend::Remote(server, _) => server.embed_query(self.clip(text))?,
         })
     }
 
     /// The vectors of documents, in order. Under a local model, none depends on the others.
     pub fn embed_documents(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
-        let prefixed = texts.iter().map(|text| format!("{}{text}", self.profile.document_prefix));
+        let prefixed = texts
+            .iter()
+            .map(|text| format!("{}{text}", self.profile.document_prefix));
         let vectors = match &self.backend {
             Backend::Local(model) => in_parallel(&prefixed.collect::<Vec<_>>(), |text| {
-                model.run(text, None, Lane::Document).map(|output| pool(output, self.profile.pooling))
+                model
+                    .run(text, None, Lane::Document)
+                    .map(|output| pool(output, self.profile.pooling))
             })?,
             Backend::Remote(server, _) => {
                 server.embed_documents(&prefixed.map(|text| self.clip(text)).collect::<Vec<_>>())?
             }
         };
-        vectors.into_iter().map(|vector| self.finish(vector)).collect()
+        vectors
+            .into_iter()
+            .map(|vector| self.finish(vector))
+            .collect()
     }
 
     /// Servers refuse a text that is empty or over their limit, where a local model would cut it.
@@ -141,23 +195,35 @@ impl Embedder {
         while self.count_tokens(&text) > self.profile.max_tokens - 2 {
             text.truncate(text.floor_char_boundary(text.len() * 9 / 10));
         }
-        if text.is_empty() { " ".to_owned() } else { text }
+        if text.is_empty() {
+            " ".to_owned()
+        } else {
+            text
+        }
     }
 
     fn finish(&self, mut vector: Vec<f32>) -> Result<Vec<f32>> {
         if self.dimensions != 0 && vector.len() != self.dimensions {
-            let cause = format!("it gave {} dimensions where {} were expected", vector.len(), self.dimensions);
+            let cause = format!(
+                "it gave {} dimensions where {} were expected",
+                vector.len(),
+                self.dimensions
+            );
             return Err(Error::model(&self.name, cause));
         }
         let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt();
         if !length.is_normal() {
-            return Err(Error::model(&self.name, "it gave a vector that is empty, zero or not finite"));
+            return Err(Error::model(
+                &self.name,
+                "it gave a vector that is empty, zero or not finite",
+            ));
         }
         vector.iter_mut().for_each(|value| *value /= length);
         Ok(vector)
     }
 
-    /// The length of `text` in the model's tokens: a cautious estimate for a server whose tokenizer is not named.
+    /// The length of `text` in the model's tokens: a cautious estimate for a server whose tokenizer
+    /// is not named.
     pub fn count_tokens(&self, text: &str) -> usize {
         match &self.backend {
             Backend::Local(Transformer { tokenizer, .. }) | Backend::Remote(_, Some(tokenizer)) => {
@@ -174,18 +240,27 @@ impl Embedder {
 
     /// The most tokens of a document that the model reads, after its prefix and special tokens.
     pub fn max_document_tokens(&self) -> usize {
-        self.profile.max_tokens.saturating_sub(2 + self.count_tokens(&self.profile.document_prefix))
+        self.profile
+            .max_tokens
+            .saturating_sub(2 + self.count_tokens(&self.profile.document_prefix))
     }
 
     /// How much of `text` is in a script that the model reads, from 0 to 1.
     pub fn understands(&self, text: &str) -> f32 {
-        if self.multilingual { 1.0 } else { latin_share(text) }
+        if self.multilingual {
+            1.0
+        } else {
+            latin_share(text)
+        }
     }
 
     /// The cosine of unrelated texts: near 0 for MiniLM, near 0.7 for E5. It is measured once.
     pub fn baseline(&self) -> Result<f32> {
-        const QUESTIONS: [&str; 3] =
-            ["How long should bread dough rise?", "Who won the cup final?", "Why does my build fail to link?"];
+        const QUESTIONS: [&str; 3] = [
+            "How long should bread dough rise?",
+            "Who won the cup final?",
+            "Why does my build fail to link?",
+        ];
         const STATEMENTS: [&str; 3] = [
             "The glacier retreated by two kilometres during the last century.",
             "Tenants must give written notice one month before they leave.",
@@ -195,20 +270,31 @@ impl Embedder {
             return Ok(baseline);
         }
         let embed = |prefix: &str, texts: [&str; 3]| -> Result<Vec<_>> {
-            texts.iter().map(|text| self.embed_now(format!("{prefix}{text}"))).collect()
+            texts
+                .iter()
+                .map(|text| self.embed_now(format!("{prefix}{text}")))
+                .collect()
         };
         let questions = embed(&self.profile.query_prefix, QUESTIONS)?;
         let statements = embed(&self.profile.document_prefix, STATEMENTS)?;
-        let sum: f32 = questions.iter().flat_map(|a| statements.iter().map(|b| dot(a, b))).sum();
+        let sum: f32 = questions
+            .iter()
+            .flat_map(|a| statements.iter().map(|b| dot(a, b)))
+            .sum();
         Ok(*self.baseline.get_or_init(|| (sum / 9.0).clamp(0.0, 0.95)))
     }
 
-    /// A search for `text`, whose `vector` came from this model. It says how far that vector can be trusted.
+    /// A search for `text`, whose `vector` came from this model. It says how far that vector can be
+    /// trusted.
     pub fn probe<'a>(&self, text: &'a str, vector: &'a [f32], k: usize) -> Result<Probe<'a>> {
         let probe = Probe::new(text, vector, k);
         // A few Latin names in a Chinese sentence do not make its vector mean anything.
         let understood = ((self.understands(probe.text) - 0.7) / 0.25).clamp(0.0, 1.0);
-        Ok(Probe { understood, baseline: self.baseline()?, ..probe })
+        Ok(Probe {
+            understood,
+            baseline: self.baseline()?,
+            ..probe
+        })
     }
 
     /// The length of the vectors.
@@ -218,10 +304,15 @@ impl Embedder {
 
     /// How many layers of equal length a vector is made of.
     pub fn layers(&self) -> usize {
-        if matches!(&self.backend, Backend::Local(model) if model.reads_middle_layer) { 2 } else { 1 }
+        if matches!(&self.backend, Backend::Local(model) if model.reads_middle_layer) {
+            2
+        } else {
+            1
+        }
     }
 
-    /// Changes whenever the vectors would: it covers the weights, tokenizer, pooling, prefixes and length.
+    /// Changes whenever the vectors would: it covers the weights, tokenizer, pooling, prefixes and
+    /// length.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
     }
@@ -239,21 +330,38 @@ impl Embedder {
 
 impl std::fmt::Debug for Embedder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Embedder").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Embedder")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 
-fn pool(Output { values, middle, width }: Output, pooling: Pooling) -> Vec<f32> {
+fn pool(
+    Output {
+        values,
+        middle,
+        width,
+    }: Output,
+    pooling: Pooling,
+) -> Vec<f32> {
     let mut pooled = pool_layer(&values, width, pooling);
-    pooled.extend(middle.into_iter().flat_map(|tokens| pool_layer(&tokens, width, Pooling::Mean)));
+    pooled.extend(
+        middle
+            .into_iter()
+            .flat_map(|tokens| pool_layer(&tokens, width, Pooling::Mean)),
+    );
     pooled
 }
 
-/// A graph that pools for itself gives one row, which every mode leaves as it is. The mean needs no division,
-/// since the vector is normalised next.
+/// A graph that pools for itself gives one row, which every mode leaves as it is. The mean needs no
+/// division, since the vector is normalised next.
 fn pool_layer(values: &[f32], width: usize, pooling: Pooling) -> Vec<f32> {
     let mut tokens = values.chunks_exact(width.max(1));
-    let first = if pooling == Pooling::LastToken { tokens.next_back() } else { tokens.next() };
+    let first = if pooling == Pooling::LastToken {
+        tokens.next_back()
+    } else {
+        tokens.next()
+    };
     let mut pooled = first.unwrap_or_default().to_vec();
     for token in tokens {
         let pairs = pooled.iter_mut().zip(token);
@@ -266,7 +374,8 @@ fn pool_layer(values: &[f32], width: usize, pooling: Pooling) -> Vec<f32> {
     pooled
 }
 
-/// Maps on threads of the caller's own, which inherit its priority, so that a background build stays in the background.
+/// Maps on threads of the caller's own, which inherit its priority, so that a background build
+/// stays in the background.
 pub fn in_parallel<T: Sync, U: Send + Sync, E: Send + Sync>(
     items: &[T],
     map: impl Fn(&T) -> Result<U, E> + Sync,
@@ -288,5 +397,8 @@ pub fn in_parallel<T: Sync, U: Send + Sync, E: Send + Sync>(
         }
         work();
     });
-    results.into_iter().filter_map(OnceLock::into_inner).collect()
+    results
+        .into_iter()
+        .filter_map(OnceLock::into_inner)
+        .collect()
 }

@@ -34,7 +34,10 @@ impl Error {
     }
 
     pub(crate) fn model(name: &str, cause: impl std::fmt::Display) -> Self {
-        Self::Model { name: name.to_owned(), cause: format!("{cause:#}") }
+        Self::Model {
+            name: name.to_owned(),
+            cause: format!("{cause:#}"),
+        }
     }
 }
 

@@ -32,7 +32,13 @@ pub struct RerankerConfig {
 impl Default for RerankerConfig {
     fn default() -> Self {
         let model = "cross-encoder/ms-marco-MiniLM-L6-v2".to_owned();
-        Self { model, file: None, runtime: None, candidates: 10, deadline_ms: 250 }
+        Self {
+            model,
+            file: None,
+            runtime: None,
+            candidates: 10,
+            deadline_ms: 250,
+        }
     }
 }
 
@@ -55,12 +61,17 @@ impl Reranker {
             MAX_TOKENS,
             Layers::Last,
         )?;
-        let reranker = Self { config: config.clone(), multilingual: model.tokenizer.reads_chinese(), model };
+        let reranker = Self {
+            config: config.clone(),
+            multilingual: model.tokenizer.reads_chinese(),
+            model,
+        };
         reranker.logit("warm", "up")?;
         Ok(reranker)
     }
 
-    /// Whether it can read the query. An English model would only shuffle the hits of a Chinese one.
+    /// Whether it can read the query. An English model would only shuffle the hits of a Chinese
+    /// one.
     pub fn reads(&self, query: &str) -> bool {
         self.multilingual || latin_share(query) > 0.7
     }
@@ -71,8 +82,15 @@ impl Reranker {
     }
 
     /// The logit of relevance for as many of the first passages as the deadline allows.
-    pub fn score(&self, query: &str, passages: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<f32>> {
-        let (start, deadline) = (Instant::now(), Duration::from_millis(self.config.deadline_ms));
+    pub fn score(
+        &self,
+        query: &str,
+        passages: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<f32>> {
+        let (start, deadline) = (
+            Instant::now(),
+            Duration::from_millis(self.config.deadline_ms),
+        );
         let mut logits = Vec::new();
         for passage in passages.into_iter().take(self.config.candidates) {
             let spent = start.elapsed();
@@ -88,7 +106,10 @@ impl Reranker {
         match self.model.run(query, Some(passage), Lane::Query)?.values[..] {
             [logit] => Ok(logit),
             [irrelevant, relevant] => Ok(relevant - irrelevant),
-            _ => Err(Error::model(&self.config.model, "it is not a cross-encoder: it gives more than one score")),
+            _ => Err(Error::model(
+                &self.config.model,
+                "it is not a cross-encoder: it gives more than one score",
+            )),
         }
     }
 }

@@ -34,16 +34,20 @@ pub struct KnowledgeBase {
 impl KnowledgeBase {
     /// Loads the version that the sources give, building it first if need be.
     ///
-    /// If that build fails under an unchanged config, the last good version serves and [`warnings`](Self::warnings)
-    /// says why, so that one bad file cannot keep a restarted sidecar down.
+    /// If that build fails under an unchanged config, the last good version serves and
+    /// [`warnings`](Self::warnings) says why, so that one bad file cannot keep a restarted sidecar
+    /// down.
     pub fn open(name: &str, config: &KnowledgeConfig, site: &Site) -> Result<Arc<Self>> {
         let library = Arc::new(Library::open(name, config, site)?);
         let engine = library.engine()?.clone();
         let (head, snapshot, build_error) = match library.head() {
             Ok(head) => start(&library, &head)?,
             Err(outage @ Error::Unavailable(_)) => {
-                let seen = Folder(library.home.clone()).get(SEEN_HEAD)?.map(|(bytes, _)| decode(SEEN_HEAD, &bytes));
-                let (head, cause): (Head, _) = (seen.transpose()?.unwrap_or_default(), outage.to_string());
+                let seen = Folder(library.home.clone())
+                    .get(SEEN_HEAD)?
+                    .map(|(bytes, _)| decode(SEEN_HEAD, &bytes));
+                let (head, cause): (Head, _) =
+                    (seen.transpose()?.unwrap_or_default(), outage.to_string());
                 let snapshot = first_loadable(&library, &head).map_err(|_| outage)?;
                 (head, snapshot, Some(cause))
             }
@@ -64,7 +68,8 @@ impl KnowledgeBase {
         Ok(Arc::new(base))
     }
 
-    /// Its versions, and the operations on them. After one, [`follow`](Self::follow) makes it show at once.
+    /// Its versions, and the operations on them. After one, [`follow`](Self::follow) makes it show
+    /// at once.
     pub fn library(&self) -> &Library {
         &self.library
     }
@@ -84,8 +89,15 @@ impl KnowledgeBase {
         // Another replica may be a moment ahead of this one.
         let entry = entry.or_else(|| self.library.head().ok()?.entry(version).cloned())?;
         let mut earlier = self.earlier.lock();
-        if earlier.as_ref().is_none_or(|snapshot| snapshot.version() != version) {
-            *earlier = Some(Arc::new(self.library.load(Some(&entry).filter(|entry| entry.failures.is_empty())?).ok()?));
+        if earlier
+            .as_ref()
+            .is_none_or(|snapshot| snapshot.version() != version)
+        {
+            *earlier = Some(Arc::new(
+                self.library
+                    .load(Some(&entry).filter(|entry| entry.failures.is_empty())?)
+                    .ok()?,
+            ));
         }
         earlier.clone()
     }
@@ -102,20 +114,26 @@ impl KnowledgeBase {
 
     /// Builds now if any input has changed, and swaps in whatever should then serve.
     pub fn refresh(&self) -> Result<()> {
-        let built = if self.library.config.only_follows() { Ok(()) } else { self.library.sync(false, PATIENCE) };
+        let built = if self.library.config.only_follows() {
+            Ok(())
+        } else {
+            self.library.sync(false, PATIENCE)
+        };
         self.note_build(built.as_ref().err().map(ToString::to_string));
         self.follow().and(built)
     }
 
-    /// Builds what has been written, and returns the version that then serves it. There is none while a rollback
-    /// holds, or on a replica that only follows.
+    /// Builds what has been written, and returns the version that then serves it. There is none
+    /// while a rollback holds, or on a replica that only follows.
     pub fn catch_up(&self) -> Result<Option<String>> {
         self.refresh()?;
         let (current, latest) = (self.current(), self.followed.lock().latest.clone());
-        Ok(latest.filter(|latest| latest == current.version() && !self.library.config.only_follows()))
+        Ok(latest
+            .filter(|latest| latest == current.version() && !self.library.config.only_follows()))
     }
 
-    /// Swaps in the version that the head names or, if that one is damaged, the newest good one before it.
+    /// Swaps in the version that the head names or, if that one is damaged, the newest good one
+    /// before it.
     pub fn follow(&self) -> Result<()> {
         self.follow_head(true)
     }
@@ -128,7 +146,11 @@ impl KnowledgeBase {
             return Ok(());
         }
         let serving = self.current();
-        for entry in self.engine.servable(&head).take_while(|entry| entry.id() != serving.version()) {
+        for entry in self
+            .engine
+            .servable(&head)
+            .take_while(|entry| entry.id() != serving.version())
+        {
             match self.library.load(entry) {
                 Ok(snapshot) => {
                     self.current.store(Arc::new(snapshot));
@@ -139,7 +161,9 @@ impl KnowledgeBase {
                 Err(error) => tracing::warn!("knowledge {}: {error}", self.library.name()),
             }
         }
-        self.earlier.lock().take_if(|snapshot| insist || head.entry(snapshot.version()).is_none());
+        self.earlier
+            .lock()
+            .take_if(|snapshot| insist || head.entry(snapshot.version()).is_none());
         if head != *followed {
             *followed = head;
             self.remember(&followed)?;
@@ -152,7 +176,13 @@ impl KnowledgeBase {
             return Ok(());
         }
         Folder(self.library.home.clone()).put(SEEN_HEAD.to_owned(), encode(head))?;
-        self.library.tidy().or_else(|error| if error.is_retryable() { Ok(()) } else { Err(error) })
+        self.library.tidy().or_else(|error| {
+            if error.is_retryable() {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 
     fn announce(&self) {
@@ -169,7 +199,9 @@ impl KnowledgeBase {
     pub(crate) fn note_build(&self, error: Option<String>) {
         let (name, mut last) = (self.library.name(), self.build_error.lock());
         if let Some(error) = error.as_ref().filter(|&error| last.as_ref() != Some(error)) {
-            tracing::error!("knowledge {name}: the last good version still serves, because {error}");
+            tracing::error!(
+                "knowledge {name}: the last good version still serves, because {error}"
+            );
         }
         *last = error;
     }
@@ -183,9 +215,15 @@ impl KnowledgeBase {
     pub fn warnings(&self) -> Vec<String> {
         let (current, library) = (self.current(), &self.library);
         let (summary, notes) = (current.summary(), current.notes());
-        let mut warnings = Vec::from_iter(self.build_error().map(|error| format!("an older version serves: {error}")));
+        let mut warnings = Vec::from_iter(
+            self.build_error()
+                .map(|error| format!("an older version serves: {error}")),
+        );
         if self.followed.lock().held {
-            warnings.push(format!("a rollback holds version {}; `kb release` ends it", summary.id));
+            warnings.push(format!(
+                "a rollback holds version {}; `kb release` ends it",
+                summary.id
+            ));
         }
         if notes.unreadable_chunks * 20 > summary.chunks {
             warnings.push(format!(
@@ -200,28 +238,56 @@ impl KnowledgeBase {
             warnings.push("the sources hold no text".to_owned());
         }
         if notes.incoherent_chunks * 20 > summary.chunks {
-            warnings.push(format!("{} chunks look incoherent; `kb build` lists them", notes.incoherent_chunks));
+            warnings.push(format!(
+                "{} chunks look incoherent; `kb build` lists them",
+                notes.incoherent_chunks
+            ));
         }
-        if !summary.multi_tenant && library.config.sources.iter().any(|source| source.0.tenant.is_some()) {
-            warnings.push("a source names a tenant, but the config has no `tenants`, so everyone sees it".to_owned());
-        }
-        let ignored = library.list_sources().map(|listing| listing.ignored).unwrap_or_default();
-        for (what, names) in
-            [("files are not documents and were left out", &ignored), ("documents hold no text", &notes.empty)]
+        if !summary.multi_tenant
+            && library
+                .config
+                .sources
+                .iter()
+                .any(|source| source.0.tenant.is_some())
         {
+            warnings.push(
+                "a source names a tenant, but the config has no `tenants`, so everyone sees it"
+                    .to_owned(),
+            );
+        }
+        let ignored = library
+            .list_sources()
+            .map(|listing| listing.ignored)
+            .unwrap_or_default();
+        for (what, names) in [
+            ("files are not documents and were left out", &ignored),
+            ("documents hold no text", &notes.empty),
+        ] {
             if !names.is_empty() {
                 let more = if names.len() > 5 { ", …" } else { "" };
-                warnings.push(format!("{} {what}: {}{more}", names.len(), names[..names.len().min(5)].join(", ")));
+                warnings.push(format!(
+                    "{} {what}: {}{more}",
+                    names.len(),
+                    names[..names.len().min(5)].join(", ")
+                ));
             }
         }
-        warnings.extend(library.config.checks.failures(&current, None).unwrap_or_else(|error| vec![error.to_string()]));
+        warnings.extend(
+            library
+                .config
+                .checks
+                .failures(&current, None)
+                .unwrap_or_else(|error| vec![error.to_string()]),
+        );
         warnings
     }
 }
 
 impl std::fmt::Debug for KnowledgeBase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("KnowledgeBase").field("name", &self.library.name()).finish_non_exhaustive()
+        f.debug_struct("KnowledgeBase")
+            .field("name", &self.library.name())
+            .finish_non_exhaustive()
     }
 }
 
@@ -231,7 +297,14 @@ fn start(library: &Library, before: &Head) -> Result<(Head, Snapshot, Option<Str
     let could_serve = engine.servable(before).any(|entry| engine.can_serve(entry));
     let build = || match library.config.only_follows() {
         true => Ok(()),
-        false => library.sync(true, if could_serve { SHORT_PATIENCE } else { PATIENCE }),
+        false => library.sync(
+            true,
+            if could_serve {
+                SHORT_PATIENCE
+            } else {
+                PATIENCE
+            },
+        ),
     };
     let build_error = match build() {
         Err(error) if !could_serve => return Err(error),
@@ -258,6 +331,10 @@ fn first_loadable(library: &Library, head: &Head) -> Result<Snapshot> {
             Err(error) => drop(first_error.get_or_insert(error)),
         }
     }
-    Err(first_error
-        .unwrap_or_else(|| Error::Unavailable(format!("no version of `{}` is published yet", library.name()))))
+    Err(first_error.unwrap_or_else(|| {
+        Error::Unavailable(format!(
+            "no version of `{}` is published yet",
+            library.name()
+        ))
+    }))
 }

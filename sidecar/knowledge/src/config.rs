@@ -19,7 +19,8 @@ pub struct Site {
     pub base_dir: PathBuf,
     /// Where versions and written documents are kept.
     pub state_dir: PathBuf,
-    /// Whether the config has tenants, in which case every document must belong to one or be declared shared.
+    /// Whether the config has tenants, in which case every document must belong to one or be
+    /// declared shared.
     pub multi_tenant: bool,
 }
 
@@ -31,7 +32,8 @@ pub struct KnowledgeConfig {
     pub sources: Vec<NameOr<Source>>,
     /// The embedding model.
     pub embedder: EmbedderConfig,
-    /// A chunk's largest size in the embedder's tokens, heading included. By default 256, or the embedder's limit.
+    /// A chunk's largest size in the embedder's tokens, heading included. By default 256, or the
+    /// embedder's limit.
     pub chunk_tokens: Option<usize>,
     /// The domain's own words and phrases, which a search takes literally and weighs more.
     pub terms: Vec<String>,
@@ -43,7 +45,8 @@ pub struct KnowledgeConfig {
     pub checks: Checks,
     /// How many versions are kept.
     pub keep: usize,
-    /// Whether queries that found nothing are stored for `kb report`. They are users' text, so this is off by default.
+    /// Whether queries that found nothing are stored for `kb report`. They are users' text, so this
+    /// is off by default.
     pub record_unanswered: bool,
     /// Storage that replicas share.
     pub storage: Option<Storage>,
@@ -93,7 +96,10 @@ pub struct Source {
 
 impl From<&str> for Source {
     fn from(path: &str) -> Self {
-        Self { path: path.into(), ..Self::default() }
+        Self {
+            path: path.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -111,7 +117,11 @@ pub struct Checks {
 
 impl Default for Checks {
     fn default() -> Self {
-        Self { required_terms: Vec::new(), golden: Vec::new(), min_document_ratio: 0.5 }
+        Self {
+            required_terms: Vec::new(),
+            golden: Vec::new(),
+            min_document_ratio: 0.5,
+        }
     }
 }
 

@@ -25,7 +25,10 @@ pub struct DocKey {
 impl DocKey {
     /// Where there are no tenants, the id alone names a document.
     pub(crate) fn scoped(&self, multi_tenant: bool) -> Self {
-        Self { tenant: self.tenant.clone().filter(|_| multi_tenant), id: self.id.clone() }
+        Self {
+            tenant: self.tenant.clone().filter(|_| multi_tenant),
+            id: self.id.clone(),
+        }
     }
 }
 
@@ -73,7 +76,11 @@ impl Block {
     /// A block whose text stands as it is in the file from `line` on, or nothing if it is blank.
     pub fn at(kind: Kind, text: &str, line: u32) -> Option<Self> {
         let first = line + newlines(&text[..text.len() - text.trim_start().len()]);
-        let text = if kind == Kind::Code { text.trim_start_matches('\n').trim_end() } else { text.trim() };
+        let text = if kind == Kind::Code {
+            text.trim_start_matches('\n').trim_end()
+        } else {
+            text.trim()
+        };
         (!text.is_empty()).then(|| Self {
             kind,
             text: text.to_owned(),
@@ -102,18 +109,32 @@ pub(crate) fn newlines(text: &str) -> u32 {
 
 /// A heading on one line, short enough to stand above every chunk.
 pub(crate) fn short_heading(text: &str) -> String {
-    text[..text.floor_char_boundary(LONGEST_HEADING)].split_whitespace().collect::<Vec<_>>().join(" ")
+    text[..text.floor_char_boundary(LONGEST_HEADING)]
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Document {
-    /// Takes the title and metadata from front matter or a row. A nested map's fields are named `outer.inner`, but
-    /// those of `metadata` stand for themselves.
+    /// Takes the title and metadata from front matter or a row. A nested map's fields are named
+    /// `outer.inner`, but those of `metadata` stand for themselves.
     pub fn absorb(&mut self, fields: Map<String, Value>) {
         for (name, value) in fields {
             let name = name.trim().to_lowercase();
             if let Value::Object(inner) = value {
-                let qualified = |key| if name == "metadata" { key } else { format!("{name}.{key}") };
-                self.absorb(inner.into_iter().map(|(key, value)| (qualified(key), value)).collect());
+                let qualified = |key| {
+                    if name == "metadata" {
+                        key
+                    } else {
+                        format!("{name}.{key}")
+                    }
+                };
+                self.absorb(
+                    inner
+                        .into_iter()
+                        .map(|(key, value)| (qualified(key), value))
+                        .collect(),
+                );
             } else if let Ok(Values(mut values)) = value.try_into() {
                 values.retain(|value| !value.is_empty());
                 if name == "title" && self.title.is_empty() {
@@ -128,15 +149,25 @@ impl Document {
     /// Applies a source's labels. A document may narrow who sees it, never widen it.
     pub fn label(&mut self, source: &Source) -> Result<(), String> {
         for (name, values) in &source.metadata {
-            self.metadata.entry(name.to_lowercase()).or_insert_with(|| values.0.clone());
+            self.metadata
+                .entry(name.to_lowercase())
+                .or_insert_with(|| values.0.clone());
         }
         if let Some(tenant) = &source.tenant {
-            let named = self.metadata.entry("tenant".to_owned()).or_insert_with(|| vec![tenant.clone()]);
+            let named = self
+                .metadata
+                .entry("tenant".to_owned())
+                .or_insert_with(|| vec![tenant.clone()]);
             if *named != [tenant.clone()] {
-                return Err(format!("`{}` names a tenant other than `{tenant}`, to whom it belongs", self.id));
+                return Err(format!(
+                    "`{}` names a tenant other than `{tenant}`, to whom it belongs",
+                    self.id
+                ));
             }
         } else if source.shared && !self.metadata.contains_key("tenant") {
-            self.metadata.entry("shared".to_owned()).or_insert_with(|| vec!["true".to_owned()]);
+            self.metadata
+                .entry("shared".to_owned())
+                .or_insert_with(|| vec!["true".to_owned()]);
         }
         Ok(())
     }
@@ -147,17 +178,28 @@ impl Document {
         if id.is_empty() || id.len() > LONGEST_ID {
             return Err(format!("a document's id must have 1 to {LONGEST_ID} bytes"));
         }
-        let shared = self.field("shared").is_some_and(|value| ["true", "yes", "1"].contains(&&*value.to_lowercase()));
+        let shared = self
+            .field("shared")
+            .is_some_and(|value| ["true", "yes", "1"].contains(&&*value.to_lowercase()));
         let tenant = match (self.metadata.get("tenant").map(Vec::as_slice), shared) {
             _ if !multi_tenant => None,
             (Some([tenant]), false) => Some(tenant.clone()),
             (None, true) => None,
             (None, false) => {
-                return Err(format!("`{id}` needs a `tenant`, or `shared: true` if all tenants may see it"));
+                return Err(format!(
+                    "`{id}` needs a `tenant`, or `shared: true` if all tenants may see it"
+                ));
             }
-            (Some(_), _) => return Err(format!("`{id}` must have either one `tenant` or `shared: true`")),
+            (Some(_), _) => {
+                return Err(format!(
+                    "`{id}` must have either one `tenant` or `shared: true`"
+                ));
+            }
         };
-        Ok(DocKey { tenant, id: id.clone() })
+        Ok(DocKey {
+            tenant,
+            id: id.clone(),
+        })
     }
 
     pub fn field(&self, name: &str) -> Option<&str> {
@@ -169,7 +211,10 @@ impl Document {
 pub(crate) fn digest(value: &impl Serialize) -> Digest {
     let bytes = postcard::to_stdvec(value).expect("postcard encodes every type that is hashed");
     let mut digest = [0; 16];
-    blake3::Hasher::new().update(&bytes).finalize_xof().fill(&mut digest);
+    blake3::Hasher::new()
+        .update(&bytes)
+        .finalize_xof()
+        .fill(&mut digest);
     digest
 }
 

@@ -1,8 +1,8 @@
 //! Knowledge bases: ingest, chunks, versions and checks.
 //!
-//! A [`Library`] turns sources and written documents into immutable versions, and records in its head which of them
-//! serves. A [`KnowledgeBase`] follows that head, holding the serving version as a [`Snapshot`] behind an atomic pointer.
-//! Every call blocks.
+//! A [`Library`] turns sources and written documents into immutable versions, and records in its
+//! head which of them serves. A [`KnowledgeBase`] follows that head, holding the serving version as
+//! a [`Snapshot`] behind an atomic pointer. Every call blocks.
 
 mod base;
 mod checks;

@@ -57,12 +57,19 @@ impl Library {
     /// Checks the config. It loads no model and no version, and builds nothing.
     pub fn open(name: &str, config: &KnowledgeConfig, site: &Site) -> Result<Self> {
         let invalid = |fault: String| Err(Error::Invalid(fault));
-        if name.is_empty() || name.starts_with('.') || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+        if name.is_empty()
+            || name.starts_with('.')
+            || !name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_.".contains(c))
+        {
             return invalid(format!(
                 "a knowledge base's name may hold letters, digits, `-`, `_` and `.`, unlike `{name}`"
             ));
         } else if config.keep < 2 {
-            return invalid("`keep` must be at least 2, so that there is a version to fall back on".to_owned());
+            return invalid(
+                "`keep` must be at least 2, so that there is a version to fall back on".to_owned(),
+            );
         } else if !(0.0..=1.0).contains(&config.checks.min_document_ratio) {
             return invalid("`min_document_ratio` must be between 0 and 1".to_owned());
         }
@@ -72,7 +79,15 @@ impl Library {
             None => Arc::new(Folder(home.clone())),
         };
         let (name, config, site) = (name.to_owned(), config.clone(), site.clone());
-        Ok(Self { name, config, site, engine: OnceLock::new(), home, store, writes: Mutex::default() })
+        Ok(Self {
+            name,
+            config,
+            site,
+            engine: OnceLock::new(),
+            home,
+            store,
+            writes: Mutex::default(),
+        })
     }
 
     /// The knowledge base's name.
@@ -100,7 +115,10 @@ impl Library {
 
     fn tagged_head(&self) -> Result<(Head, Option<Tag>)> {
         let (bytes, tag) = self.store.get(HEAD)?.unzip();
-        Ok((bytes.map_or_else(|| Ok(Head::default()), |bytes| store::decode(HEAD, &bytes))?, tag))
+        Ok((
+            bytes.map_or_else(|| Ok(Head::default()), |bytes| store::decode(HEAD, &bytes))?,
+            tag,
+        ))
     }
 
     /// Applies `change` to the head, starting again whenever another writer gets there first.
@@ -117,7 +135,9 @@ impl Library {
                 return Ok((head, outcome));
             }
         }
-        Err(Error::Unavailable("the head keeps changing under this update".to_owned()))
+        Err(Error::Unavailable(
+            "the head keeps changing under this update".to_owned(),
+        ))
     }
 
     /// Makes a kept version serve, even one that failed its checks, until the sources next change.
@@ -125,7 +145,8 @@ impl Library {
         self.switch(|head| head.promote(version))
     }
 
-    /// Makes an earlier version serve, by default the one before the current, and holds it until released.
+    /// Makes an earlier version serve, by default the one before the current, and holds it until
+    /// released.
     pub fn roll_back(&self, to: Option<&str>) -> Result<Head> {
         self.switch(|head| head.roll_back(to))
     }
@@ -141,7 +162,10 @@ impl Library {
     fn switch(&self, change: impl Fn(&mut Head) -> Result<()>) -> Result<Head> {
         let checked = |head: &mut Head| {
             change(head)?;
-            head.serving_order().next().map(|entry| self.load(entry)).transpose()
+            head.serving_order()
+                .next()
+                .map(|entry| self.load(entry))
+                .transpose()
         };
         Ok(self.update(checked)?.0)
     }
@@ -149,7 +173,12 @@ impl Library {
     /// Opens a kept version, by default the current one.
     pub fn snapshot(&self, version: Option<&str>) -> Result<Snapshot> {
         let head = self.head()?;
-        let none = || Error::NotFound(format!("`{}` has no version yet; run `kb build`", self.name()));
+        let none = || {
+            Error::NotFound(format!(
+                "`{}` has no version yet; run `kb build`",
+                self.name()
+            ))
+        };
         self.load(head.find(version.or(head.current.as_deref()).ok_or_else(none)?)?)
     }
 
@@ -168,8 +197,17 @@ impl Library {
     pub fn diff(&self, from: Option<&str>, to: Option<&str>) -> Result<Diff> {
         let head = self.head()?;
         let too_few = || Error::NotFound("there is no earlier version to compare with".to_owned());
-        let to = to.map_or_else(|| head.versions.last().ok_or_else(too_few), |to| head.find(to))?;
-        let before = || head.versions.iter().take_while(|entry| *entry != to).last().ok_or_else(too_few);
+        let to = to.map_or_else(
+            || head.versions.last().ok_or_else(too_few),
+            |to| head.find(to),
+        )?;
+        let before = || {
+            head.versions
+                .iter()
+                .take_while(|entry| *entry != to)
+                .last()
+                .ok_or_else(too_few)
+        };
         let from = from.map_or_else(before, |from| head.find(from))?;
         let hashes = |entry| -> Result<BTreeMap<DocKey, Digest>> {
             self.fetch(entry)?

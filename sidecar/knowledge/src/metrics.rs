@@ -27,32 +27,76 @@ fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
 }
 
 pub static SEARCH_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = vec![0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0];
-    let options = HistogramOpts::from(options("search_seconds", "Time to search, with the query's embedding"));
+    let buckets = vec![
+        0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0,
+    ];
+    let options = HistogramOpts::from(options(
+        "search_seconds",
+        "Time to search, with the query's embedding",
+    ));
     registered(HistogramVec::new(options.buckets(buckets), &["knowledge"]))
 });
-pub static UNANSWERED: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("unanswered_total", "Queries for which no passage was relevant", &["knowledge"]));
-pub static RERANK_DEADLINES: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("rerank_deadlines_total", "Rerankings that their deadline cut short", &["knowledge"]));
-pub static BUILDS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("builds_total", "Builds that were built, rejected or failed", &["knowledge", "outcome"]));
-pub static EMBEDDED: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("embedded_chunks_total", "Chunks that this process embedded", &["knowledge"]));
-pub static FEEDBACK: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("feedback_total", "Feedback on answers", &["knowledge", "verdict"]));
-pub static SERVING: LazyLock<Serving> = LazyLock::new(|| registered(Ok(Serving(Serving::gauges()))));
+pub static UNANSWERED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "unanswered_total",
+        "Queries for which no passage was relevant",
+        &["knowledge"],
+    )
+});
+pub static RERANK_DEADLINES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "rerank_deadlines_total",
+        "Rerankings that their deadline cut short",
+        &["knowledge"],
+    )
+});
+pub static BUILDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "builds_total",
+        "Builds that were built, rejected or failed",
+        &["knowledge", "outcome"],
+    )
+});
+pub static EMBEDDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "embedded_chunks_total",
+        "Chunks that this process embedded",
+        &["knowledge"],
+    )
+});
+pub static FEEDBACK: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "feedback_total",
+        "Feedback on answers",
+        &["knowledge", "verdict"],
+    )
+});
+pub static SERVING: LazyLock<Serving> =
+    LazyLock::new(|| registered(Ok(Serving(Serving::gauges()))));
 
-/// Gauges that are read from the watched bases at each scrape, so that none outlives its version or its base.
+/// Gauges that are read from the watched bases at each scrape, so that none outlives its version or
+/// its base.
 #[derive(Clone)]
 pub struct Serving([IntGaugeVec; 3]);
 
 impl Serving {
     fn gauges() -> [IntGaugeVec; 3] {
         [
-            gauge("version_info", "The version that serves", &["knowledge", "version"]),
-            gauge("chunks", "Chunks in the version that serves", &["knowledge"]),
-            gauge("stale", "1 while the last build failed or was rejected", &["knowledge"]),
+            gauge(
+                "version_info",
+                "The version that serves",
+                &["knowledge", "version"],
+            ),
+            gauge(
+                "chunks",
+                "Chunks in the version that serves",
+                &["knowledge"],
+            ),
+            gauge(
+                "stale",
+                "1 while the last build failed or was rejected",
+                &["knowledge"],
+            ),
         ]
     }
 }
@@ -67,9 +111,16 @@ impl Collector for Serving {
         for base in bases_in_charge() {
             let (name, current) = (base.library.name(), base.current());
             version.with_label_values(&[name, current.version()]).set(1);
-            chunks.with_label_values(&[name]).set(current.summary().chunks as i64);
-            stale.with_label_values(&[name]).set(base.build_error().is_some().into());
+            chunks
+                .with_label_values(&[name])
+                .set(current.summary().chunks as i64);
+            stale
+                .with_label_values(&[name])
+                .set(base.build_error().is_some().into());
         }
-        [version, chunks, stale].iter().flat_map(Collector::collect).collect()
+        [version, chunks, stale]
+            .iter()
+            .flat_map(Collector::collect)
+            .collect()
     }
 }

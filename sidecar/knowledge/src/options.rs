@@ -33,7 +33,14 @@ pub struct RetrievalOptions {
 
 impl Default for RetrievalOptions {
     fn default() -> Self {
-        Self { k: 4, weight: None, rerank: false, filter: BTreeMap::new(), second_hop: false, min_relevance: 0.33 }
+        Self {
+            k: 4,
+            weight: None,
+            rerank: false,
+            filter: BTreeMap::new(),
+            second_hop: false,
+            min_relevance: 0.33,
+        }
     }
 }
 
@@ -68,8 +75,16 @@ impl TryFrom<Value> for Values {
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             _ => Err("expected a text, number or boolean, or a list of them"),
         };
-        let values = if let Value::Array(values) = value { values } else { vec![value] };
-        values.into_iter().map(text).collect::<Result<_, _>>().map(Self)
+        let values = if let Value::Array(values) = value {
+            values
+        } else {
+            vec![value]
+        };
+        values
+            .into_iter()
+            .map(text)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -89,7 +104,12 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     /// A query from no tenant, with no doubt about its intent.
     pub fn new(text: &'a str, options: &'a RetrievalOptions) -> Self {
-        Self { text, options, tenant: None, intent_entropy: 0.0 }
+        Self {
+            text,
+            options,
+            tenant: None,
+            intent_entropy: 0.0,
+        }
     }
 }
 
@@ -98,7 +118,8 @@ impl<'a> Query<'a> {
 pub struct Hit {
     /// Its document.
     pub doc_id: String,
-    /// Sixteen hex digits that stay the same for as long as the chunk's document, heading and text do.
+    /// Sixteen hex digits that stay the same for as long as the chunk's document, heading and text
+    /// do.
     pub chunk_id: String,
     /// What the hits are ordered by. It says nothing across queries.
     pub score: f32,

@@ -1,4 +1,5 @@
-//! Where the head, written documents and feedback are kept: a folder, or a bucket that replicas share.
+//! Where the head, written documents and feedback are kept: a folder, or a bucket that replicas
+//! share.
 
 mod folder;
 mod lease;
@@ -27,7 +28,9 @@ pub(crate) trait Store: Send + Sync {
     fn get(&self, key: &str) -> Result<Option<(Vec<u8>, Tag)>>;
 
     fn get_all(&self, keys: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
-        keys.iter().map(|key| Ok(self.get(key)?.map(|(bytes, _)| bytes))).collect()
+        keys.iter()
+            .map(|key| Ok(self.get(key)?.map(|(bytes, _)| bytes)))
+            .collect()
     }
 
     fn put(&self, key: String, bytes: Vec<u8>) -> Result<()> {
@@ -36,7 +39,8 @@ pub(crate) trait Store: Send + Sync {
 
     fn put_all(&self, objects: Vec<(String, Vec<u8>)>) -> Result<()>;
 
-    /// Writes the object only if it still has the `expected` tag, or is still absent, and says whether it did.
+    /// Writes the object only if it still has the `expected` tag, or is still absent, and says
+    /// whether it did.
     fn swap(&self, key: &str, bytes: Vec<u8>, expected: Option<&Tag>) -> Result<bool>;
 
     /// Every key under `folder`, in order, with a tag to compare to other listings.
@@ -68,16 +72,25 @@ struct Envelope<T> {
 
 /// JSON that carries its format's version.
 pub(crate) fn encode(content: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Envelope { format: FORMAT, content }).expect("stored types have only text keys")
+    serde_json::to_vec(&Envelope {
+        format: FORMAT,
+        content,
+    })
+    .expect("stored types have only text keys")
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
     let read = || {
-        let Envelope::<&serde_json::value::RawValue> { format, content } = serde_json::from_slice(bytes)?;
+        let Envelope::<&serde_json::value::RawValue> { format, content } =
+            serde_json::from_slice(bytes)?;
         match format {
             FORMAT => serde_json::from_str(content.get()),
-            other => Err(serde::de::Error::custom(format!("it has format {other}, and this release reads {FORMAT}"))),
+            other => Err(serde::de::Error::custom(format!(
+                "it has format {other}, and this release reads {FORMAT}"
+            ))),
         }
     };
-    Ok(read().map_err(|error| format!("cannot read this stored object: {error}")).at(key)?)
+    Ok(read()
+        .map_err(|error| format!("cannot read this stored object: {error}"))
+        .at(key)?)
 }

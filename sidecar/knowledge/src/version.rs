@@ -1,4 +1,5 @@
-//! One version's folder. It is written once, and nothing in it is trusted until it has passed its checksum.
+//! One version's folder. It is written once, and nothing in it is trusted until it has passed its
+//! checksum.
 
 mod facets;
 mod records;
@@ -22,7 +23,8 @@ use crate::chunk::Chunk;
 use crate::document::{Digest, digest, hex};
 use crate::{DocKey, Error, Metadata, Result, VersionEntry, store};
 
-/// Raise it when the files, the analysis of terms or the cutting of chunks change. It is part of every version's id.
+/// Raise it when the files, the analysis of terms or the cutting of chunks change. It is part of
+/// every version's id.
 pub(crate) const FORMAT: u32 = 2;
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const DRAFT_PREFIX: &str = ".draft-";
@@ -59,7 +61,8 @@ pub struct Incoherent {
     pub reason: String,
 }
 
-/// What a build noticed. None of it stops a version from serving. Each list keeps its first hundred entries.
+/// What a build noticed. None of it stops a version from serving. Each list keeps its first hundred
+/// entries.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Notes {
     /// How many chunks look incoherent.
@@ -83,7 +86,11 @@ pub(crate) struct Manifest {
 
 fn checksum(path: &Path) -> io::Result<String> {
     let file = BufReader::with_capacity(1 << 20, File::open(path)?);
-    Ok(blake3::Hasher::new().update_reader(file)?.finalize().to_hex()[..32].to_owned())
+    Ok(blake3::Hasher::new()
+        .update_reader(file)?
+        .finalize()
+        .to_hex()[..32]
+        .to_owned())
 }
 
 /// A version's folder, whose manifest matches the head's seal.
@@ -95,17 +102,28 @@ pub(crate) struct Sealed {
 
 impl Sealed {
     pub fn open(folder: PathBuf, entry: &VersionEntry) -> Result<Self> {
-        let mut sealed = Self { entry: entry.clone(), folder, manifest: Manifest::default() };
+        let mut sealed = Self {
+            entry: entry.clone(),
+            folder,
+            manifest: Manifest::default(),
+        };
         sealed.verify(MANIFEST, &entry.seal)?;
-        sealed.manifest = store::decode(MANIFEST, &sealed.read(MANIFEST, |path| std::fs::read(path))?)?;
+        sealed.manifest = store::decode(
+            MANIFEST,
+            &sealed.read(MANIFEST, |path| std::fs::read(path))?,
+        )?;
         Ok(sealed)
     }
 
     fn damaged(&self, name: &str, cause: impl std::fmt::Display) -> Error {
-        Error::Damaged { version: self.entry.id().to_owned(), cause: format!("{name}: {cause}") }
+        Error::Damaged {
+            version: self.entry.id().to_owned(),
+            cause: format!("{name}: {cause}"),
+        }
     }
 
-    /// Only a missing file is damage. Running out of descriptors, say, must not cost a good version its place.
+    /// Only a missing file is damage. Running out of descriptors, say, must not cost a good version
+    /// its place.
     fn read<T>(&self, name: &str, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
         let path = self.folder.join(name);
         read(&path).map_err(|error| match error.kind() {
@@ -120,7 +138,9 @@ impl Sealed {
     }
 
     fn decode<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        self.read(name, |path| postcard::from_bytes(&std::fs::read(path)?).map_err(io::Error::other))
+        self.read(name, |path| {
+            postcard::from_bytes(&std::fs::read(path)?).map_err(io::Error::other)
+        })
     }
 
     /// Checks every file, which also brings it into the page cache.
@@ -137,9 +157,18 @@ impl Sealed {
 
     /// The vectors, with the hash of each one's text, for another build to reuse.
     pub fn embeddings(&self) -> Result<(Vec<Digest>, Vectors)> {
-        let needed = self.manifest.files.iter().filter(|(name, _)| *name == TEXT_HASHES || name.ends_with(".i16"));
-        needed.into_iter().try_for_each(|(name, expected)| self.verify(name, expected))?;
-        Ok((self.decode(TEXT_HASHES)?, HybridIndex::stored_vectors(&self.folder, self.entry.summary.dimensions)?))
+        let needed = self
+            .manifest
+            .files
+            .iter()
+            .filter(|(name, _)| *name == TEXT_HASHES || name.ends_with(".i16"));
+        needed
+            .into_iter()
+            .try_for_each(|(name, expected)| self.verify(name, expected))?;
+        Ok((
+            self.decode(TEXT_HASHES)?,
+            HybridIndex::stored_vectors(&self.folder, self.entry.summary.dimensions)?,
+        ))
     }
 }
 
@@ -154,11 +183,15 @@ pub(crate) struct Version {
 
 impl Version {
     pub fn chunk(&self, row: u32) -> Result<(u32, Chunk)> {
-        self.chunks.get(row).map_err(|error| self.sealed.damaged(CHUNKS, error))
+        self.chunks
+            .get(row)
+            .map_err(|error| self.sealed.damaged(CHUNKS, error))
     }
 
     pub fn document(&self, number: u32) -> Result<StoredDocument> {
-        self.documents.get(number).map_err(|error| self.sealed.damaged(DOCUMENTS, error))
+        self.documents
+            .get(number)
+            .map_err(|error| self.sealed.damaged(DOCUMENTS, error))
     }
 
     pub fn documents(&self) -> impl Iterator<Item = Result<StoredDocument>> {

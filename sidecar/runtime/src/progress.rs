@@ -25,7 +25,8 @@ enum Unit {
 
 /// One piece of work, which is shown from its third second until this is dropped.
 ///
-/// A thread of its own reports it, so work that is stuck in one long step is still seen to be running.
+/// A thread of its own reports it, so work that is stuck in one long step is still seen to be
+/// running.
 #[derive(Debug)]
 pub struct Progress {
     bar: ProgressBar,
@@ -55,10 +56,21 @@ impl Progress {
             bar.set_length(total);
         }
         let (finished, on_finished) = mpsc::channel();
-        let reporter = Reporter { bar: bar.clone(), unit, on_finished };
+        let reporter = Reporter {
+            bar: bar.clone(),
+            unit,
+            on_finished,
+        };
         // The work matters more than its bar, so it goes on if no thread can be started.
-        let reporter = std::thread::Builder::new().name("progress".to_owned()).spawn(move || reporter.run()).ok();
-        Self { bar, finished, reporter }
+        let reporter = std::thread::Builder::new()
+            .name("progress".to_owned())
+            .spawn(move || reporter.run())
+            .ok();
+        Self {
+            bar,
+            finished,
+            reporter,
+        }
     }
 
     /// Says how many items or bytes there are in all.
@@ -78,7 +90,8 @@ impl Progress {
 }
 
 impl Drop for Progress {
-    /// Waits until the bar has left the screen, so that what is printed next starts on a clean line.
+    /// Waits until the bar has left the screen, so that what is printed next starts on a clean
+    /// line.
     fn drop(&mut self) {
         let _ = self.finished.send(());
         if let Some(reporter) = self.reporter.take() {
@@ -98,7 +111,11 @@ impl Reporter {
         if !self.is_running_after(DELAY) || !tracing::enabled!(Level::INFO) {
             return;
         }
-        if BARS.is_hidden() { self.log() } else { self.draw() }
+        if BARS.is_hidden() {
+            self.log()
+        } else {
+            self.draw()
+        }
     }
 
     fn is_running_after(&self, wait: Duration) -> bool {
@@ -112,16 +129,24 @@ impl Reporter {
                 break;
             }
         }
-        tracing::info!("{}: ended after {} s", self.bar.message(), self.bar.elapsed().as_secs());
+        tracing::info!(
+            "{}: ended after {} s",
+            self.bar.message(),
+            self.bar.elapsed().as_secs()
+        );
     }
 
     fn log_line(&self) -> String {
         let label = self.bar.message();
         let done = self.bar.position();
         match (self.unit, self.bar.length()) {
-            (Unit::Items, Some(total)) => format!("{label}: {} of {}", HumanCount(done), HumanCount(total)),
+            (Unit::Items, Some(total)) => {
+                format!("{label}: {} of {}", HumanCount(done), HumanCount(total))
+            }
             (Unit::Items, None) => format!("{label}: {} s so far", self.bar.elapsed().as_secs()),
-            (Unit::Bytes, Some(total)) => format!("{label}: {} of {}", HumanBytes(done), HumanBytes(total)),
+            (Unit::Bytes, Some(total)) => {
+                format!("{label}: {} of {}", HumanBytes(done), HumanBytes(total))
+            }
             (Unit::Bytes, None) => format!("{label}: {} so far", HumanBytes(done)),
         }
     }
@@ -145,11 +170,14 @@ impl Reporter {
             (Unit::Bytes, Some(_)) => "[{bar:20}] {bytes}/{total_bytes} {elapsed} {wide_msg}",
             (Unit::Bytes, None) => "{spinner} {bytes} {elapsed} {wide_msg}",
         };
-        ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> ")
+        ProgressStyle::with_template(template)
+            .expect("the templates are valid")
+            .progress_chars("=> ")
     }
 }
 
-/// Standard error, for log lines. Each is written above the bars, which would otherwise draw over it.
+/// Standard error, for log lines. Each is written above the bars, which would otherwise draw over
+/// it.
 #[derive(Debug, Default)]
 pub struct LogWriter;
 

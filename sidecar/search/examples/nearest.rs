@@ -1,6 +1,7 @@
 //! Times the vector index alone, for `benches/knowledge_speed.py` and `benches/knowledge_scale.py`.
 //!
-//! Usage: `nearest VERSION_FOLDER QUERIES.i16 DIMENSIONS K`. It prints the microseconds that one search takes.
+//! Usage: `nearest VERSION_FOLDER QUERIES.i16 DIMENSIONS K`. It prints the microseconds that one
+//! search takes.
 
 use std::path::Path;
 use std::time::Instant;
@@ -9,9 +10,14 @@ use signalbox_search::{DenseIndex, HybridIndex, Vectors};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [folder, queries, dimensions, k] = &arguments[..] else { return Err("expected four arguments".into()) };
+    let [folder, queries, dimensions, k] = &arguments[..] else {
+        return Err("expected four arguments".into());
+    };
     let (folder, dimensions, k) = (Path::new(folder), dimensions.parse()?, k.parse()?);
-    let index = DenseIndex::open(HybridIndex::stored_vectors(folder, dimensions)?, &folder.join("vectors.faiss"))?;
+    let index = DenseIndex::open(
+        HybridIndex::stored_vectors(folder, dimensions)?,
+        &folder.join("vectors.faiss"),
+    )?;
     let queries = Vectors::map(dimensions, Path::new(queries))?;
     let values = queries.gather(0..queries.rows() as u32);
     let mut fastest = f64::INFINITY;

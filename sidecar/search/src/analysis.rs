@@ -1,8 +1,9 @@
 //! Cuts text into the terms that BM25 matches.
 //!
-//! Words are lower-cased, stripped of accents and stemmed. An identifier gives its parts and their concatenation, so
-//! `limit-req`, `limit_req` and `limitReq` all match one another, and `limit`. Chinese, Japanese and Korean give
-//! overlapping pairs of characters, which rank better than a dictionary's words and cannot mis-split a product's name.
+//! Words are lower-cased, stripped of accents and stemmed. An identifier gives its parts and their
+//! concatenation, so `limit-req`, `limit_req` and `limitReq` all match one another, and `limit`.
+//! Chinese, Japanese and Korean give overlapping pairs of characters, which rank better than a
+//! dictionary's words and cannot mis-split a product's name.
 
 #[cfg(test)]
 mod tests;
@@ -38,9 +39,18 @@ pub(crate) enum Kind {
 
 /// Calls `emit` with each term of `text`, its position and its kind.
 pub(crate) fn analyze(text: &str, emit: impl FnMut(&str, usize, Kind)) {
-    let text: Cow<str> = if text.is_ascii() { text.into() } else { text.nfkc().collect() };
+    let text: Cow<str> = if text.is_ascii() {
+        text.into()
+    } else {
+        text.nfkc().collect()
+    };
     let shouting = text.contains(' ') && !text.contains(char::is_lowercase);
-    let mut analyzer = Analyzer { emit, shouting, position: 0, folded: String::new() };
+    let mut analyzer = Analyzer {
+        emit,
+        shouting,
+        position: 0,
+        folded: String::new(),
+    };
     let mut rest = &*text;
     while let Some(start) = rest.find(char::is_alphanumeric) {
         rest = &rest[start..];
@@ -55,7 +65,9 @@ pub(crate) fn analyze(text: &str, emit: impl FnMut(&str, usize, Kind)) {
 /// The terms that a search for `text` looks up, in order.
 pub fn terms(text: &str) -> Vec<String> {
     let mut terms = Vec::new();
-    analyze(text, |term, _, kind| terms.extend((kind != Kind::Character).then(|| term.to_owned())));
+    analyze(text, |term, _, kind| {
+        terms.extend((kind != Kind::Character).then(|| term.to_owned()))
+    });
     terms
 }
 
@@ -74,9 +86,21 @@ impl<F: FnMut(&str, usize, Kind)> Analyzer<F> {
         let mut characters = run.char_indices().peekable();
         while let Some((start, character)) = characters.next() {
             let single = &run[start..start + character.len_utf8()];
-            (self.emit)(single, self.position, if single == run { Kind::Ideographs } else { Kind::Character });
+            (self.emit)(
+                single,
+                self.position,
+                if single == run {
+                    Kind::Ideographs
+                } else {
+                    Kind::Character
+                },
+            );
             if let Some((at, next)) = characters.peek() {
-                (self.emit)(&run[start..at + next.len_utf8()], self.position, Kind::Ideographs);
+                (self.emit)(
+                    &run[start..at + next.len_utf8()],
+                    self.position,
+                    Kind::Ideographs,
+                );
             }
             self.position += 1;
         }
@@ -102,7 +126,9 @@ impl<F: FnMut(&str, usize, Kind)> Analyzer<F> {
 
     fn part(&mut self, part: &str, in_identifier: bool) {
         let acronym = !self.shouting && part.chars().filter(|c| c.is_uppercase()).count() > 1;
-        let exact = in_identifier || acronym || part.contains(|c: char| c.is_ascii_digit() || c == '+' || c == '#');
+        let exact = in_identifier
+            || acronym
+            || part.contains(|c: char| c.is_ascii_digit() || c == '+' || c == '#');
         static STOP: LazyLock<HashSet<&str>> = LazyLock::new(|| STOP_WORDS.split(' ').collect());
         self.fold(part);
         if acronym || !STOP.contains(self.folded.as_str()) {
@@ -124,7 +150,9 @@ impl<F: FnMut(&str, usize, Kind)> Analyzer<F> {
             match c {
                 '-' | '_' | '.' if !(digit(at.wrapping_sub(1)) && digit(at + 1)) => {}
                 _ if c.is_ascii() => self.folded.push(c.to_ascii_lowercase()),
-                _ if is_latin(c) => self.folded.extend(c.to_lowercase().nfd().filter(|&c| !is_combining_mark(c))),
+                _ if is_latin(c) => self
+                    .folded
+                    .extend(c.to_lowercase().nfd().filter(|&c| !is_combining_mark(c))),
                 _ => self.folded.extend(c.to_lowercase()),
             }
         }
@@ -132,31 +160,41 @@ impl<F: FnMut(&str, usize, Kind)> Analyzer<F> {
 
     fn emit_folded(&mut self, kind: Kind) {
         match self.folded.bytes().all(|byte| byte.is_ascii_lowercase()) {
-            true => (self.emit)(&Stemmer::new(Algorithm::English).stem(&self.folded), self.position, kind),
+            true => (self.emit)(
+                &Stemmer::new(Algorithm::English).stem(&self.folded),
+                self.position,
+                kind,
+            ),
             false => (self.emit)(&self.folded, self.position, kind),
         }
     }
 }
 
 fn is_word(c: char) -> bool {
-    c.is_ascii_alphanumeric() || (!c.is_ascii() && (c.is_alphanumeric() || is_combining_mark(c)) && !is_ideograph(c))
+    c.is_ascii_alphanumeric()
+        || (!c.is_ascii() && (c.is_alphanumeric() || is_combining_mark(c)) && !is_ideograph(c))
 }
 
 /// Words with single joiners between them, or a name such as `C++` or `F#`.
 fn compound_length(text: &str) -> usize {
     let mut end = 0;
     loop {
-        end += text[end..].find(|c| !is_word(c)).unwrap_or(text.len() - end);
+        end += text[end..]
+            .find(|c| !is_word(c))
+            .unwrap_or(text.len() - end);
         match text[end..].strip_prefix(JOINERS) {
             Some(rest) if rest.starts_with(is_word) => end += 1,
             _ => break,
         }
     }
-    let suffix = ["++", "#"].into_iter().find(|suffix| end == 1 && text[end..].starts_with(suffix));
+    let suffix = ["++", "#"]
+        .into_iter()
+        .find(|suffix| end == 1 && text[end..].starts_with(suffix));
     end + suffix.map_or(0, str::len)
 }
 
-/// Up to the first joiner or change of case: `create` of `createOrder`, `HTTP` of `HTTPServer`, all of `URLs`.
+/// Up to the first joiner or change of case: `create` of `createOrder`, `HTTP` of `HTTPServer`, all
+/// of `URLs`.
 fn first_part(text: &str) -> &str {
     let bytes = text.as_bytes();
     let lower = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_lowercase);
@@ -177,7 +215,8 @@ fn is_latin(c: char) -> bool {
     c < '\u{250}' || ('\u{1E00}'..='\u{1EFF}').contains(&c)
 }
 
-/// The share of `text` that is in the Latin script. An ideograph says about as much as three letters.
+/// The share of `text` that is in the Latin script. An ideograph says about as much as three
+/// letters.
 pub fn latin_share(text: &str) -> f32 {
     let (mut latin, mut other) = (0, 0);
     for letter in text.chars().filter(|c| c.is_alphabetic()) {
@@ -187,7 +226,11 @@ pub fn latin_share(text: &str) -> f32 {
             _ => other += 1,
         }
     }
-    if other == 0 { 1.0 } else { latin as f32 / (latin + other) as f32 }
+    if other == 0 {
+        1.0
+    } else {
+        latin as f32 / (latin + other) as f32
+    }
 }
 
 /// A domain's own words and phrases, which a search takes literally and weighs more.
@@ -202,7 +245,10 @@ impl TermList {
         let mut list = Self::default();
         for phrase in phrases.into_iter().map(|phrase| terms(phrase.as_ref())) {
             if let Some(first) = phrase.first() {
-                list.by_first_term.entry(first.clone()).or_default().push(phrase);
+                list.by_first_term
+                    .entry(first.clone())
+                    .or_default()
+                    .push(phrase);
             }
         }
         list
@@ -210,7 +256,15 @@ impl TermList {
 
     /// The length of the longest phrase that starts `terms`, or zero.
     pub(crate) fn longest_match(&self, terms: &[String]) -> usize {
-        let phrases = terms.first().and_then(|first| self.by_first_term.get(first)).into_iter().flatten();
-        phrases.filter(|phrase| terms.starts_with(phrase)).map(Vec::len).max().unwrap_or(0)
+        let phrases = terms
+            .first()
+            .and_then(|first| self.by_first_term.get(first))
+            .into_iter()
+            .flatten();
+        phrases
+            .filter(|phrase| terms.starts_with(phrase))
+            .map(Vec::len)
+            .max()
+            .unwrap_or(0)
     }
 }

@@ -7,9 +7,11 @@ use crate::dot;
 use crate::keyword::Match;
 
 const RRF_OFFSET: f32 = 60.0;
-/// How much the first hits' vectors are added to the query's: a passage that resembles good hits is likelier good.
+/// How much the first hits' vectors are added to the query's: a passage that resembles good hits is
+/// likelier good.
 const FEEDBACK: [f32; 3] = [0.15, 0.075, 0.05];
-/// With fewer of its terms in the corpus than this, a query is in another language, and keyword matches are chance.
+/// With fewer of its terms in the corpus than this, a query is in another language, and keyword
+/// matches are chance.
 const ENOUGH_KNOWN_TERMS: f32 = 0.4;
 
 /// How keyword and vector scores are merged.
@@ -29,7 +31,10 @@ pub enum Weight {
 
 fn share<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f32, D::Error> {
     let share = f32::deserialize(deserializer)?;
-    (0.0..=1.0).contains(&share).then_some(share).ok_or_else(|| serde::de::Error::custom("out of range"))
+    (0.0..=1.0)
+        .contains(&share)
+        .then_some(share)
+        .ok_or_else(|| serde::de::Error::custom("out of range"))
 }
 
 impl Default for Weight {
@@ -64,7 +69,12 @@ pub struct Adaptive {
 
 impl Default for Adaptive {
     fn default() -> Self {
-        Self { base: 0.38, term_density: 0.2, clarity: 0.2, intent_entropy: -0.1 }
+        Self {
+            base: 0.38,
+            term_density: 0.2,
+            clarity: 0.2,
+            intent_entropy: -0.1,
+        }
     }
 }
 
@@ -100,14 +110,19 @@ impl Weight {
         // Each side counts only as far as it can read the query.
         let keyword = share * (signals.known_terms / ENOUGH_KNOWN_TERMS).min(1.0);
         let dense = (1.0 - share) * signals.understood;
-        Some(if keyword > 0.0 { keyword / (keyword + dense) } else { 0.0 })
+        Some(if keyword > 0.0 {
+            keyword / (keyword + dense)
+        } else {
+            0.0
+        })
     }
 }
 
 /// A row's scores for one query.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Scored {
-    /// The fused score, from 0 to 1. It compares rows for one query, and says nothing across queries.
+    /// The fused score, from 0 to 1. It compares rows for one query, and says nothing across
+    /// queries.
     pub score: f32,
     /// BM25, with a bonus for query terms that stand side by side.
     pub bm25: f32,
@@ -115,7 +130,8 @@ pub struct Scored {
     pub cosine: f32,
     /// The share of the query's IDF that the row holds.
     pub coverage: f32,
-    /// Evidence that the row bears on the query at all, from 0 to 1, comparable across queries and models.
+    /// Evidence that the row bears on the query at all, from 0 to 1, comparable across queries and
+    /// models.
     pub relevance: f32,
 }
 
@@ -145,12 +161,31 @@ impl Candidates {
             }
         };
         let scored = |at: usize| {
-            let (Match { score: bm25, coverage }, cosine) = (self.matches[at], cosines[at]);
+            let (
+                Match {
+                    score: bm25,
+                    coverage,
+                },
+                cosine,
+            ) = (self.matches[at], cosines[at]);
             let relevance = self.relevance(coverage, cosine);
-            (self.rows[at], Scored { score: scores[at], bm25, cosine, coverage, relevance })
+            (
+                self.rows[at],
+                Scored {
+                    score: scores[at],
+                    bm25,
+                    cosine,
+                    coverage,
+                    relevance,
+                },
+            )
         };
         let mut ranked: Vec<_> = (0..self.rows.len()).map(scored).collect();
-        ranked.sort_by(|(_, a), (_, b)| b.score.total_cmp(&a.score).then(b.cosine.total_cmp(&a.cosine)));
+        ranked.sort_by(|(_, a), (_, b)| {
+            b.score
+                .total_cmp(&a.score)
+                .then(b.cosine.total_cmp(&a.cosine))
+        });
         ranked
     }
 
@@ -162,19 +197,29 @@ impl Candidates {
         self.vectors().map(|vector| dot(query, vector)).collect()
     }
 
-    /// Each side is scaled from its natural zero to its best row. Scaling from the worst candidate instead would
-    /// stretch a side that cannot tell the rows apart until it looked sure.
+    /// Each side is scaled from its natural zero to its best row. Scaling from the worst candidate
+    /// instead would stretch a side that cannot tell the rows apart until it looked sure.
     fn blend(&self, share: f32, keyword: &[f32], cosines: &[f32]) -> Vec<f32> {
         let keyword = scaled(keyword.iter().copied());
-        let dense = scaled(cosines.iter().map(|cosine| (cosine - self.baseline).max(0.0)));
-        keyword.zip(dense).map(|(keyword, dense)| share * keyword + (1.0 - share) * dense).collect()
+        let dense = scaled(
+            cosines
+                .iter()
+                .map(|cosine| (cosine - self.baseline).max(0.0)),
+        );
+        keyword
+            .zip(dense)
+            .map(|(keyword, dense)| share * keyword + (1.0 - share) * dense)
+            .collect()
     }
 
     fn with_feedback(&self, scores: &[f32]) -> Vec<f32> {
         let mut query = self.query.clone();
         for (at, weight) in order(scores).into_iter().zip(FEEDBACK) {
             let hit = self.vectors().nth(at).unwrap_or_default();
-            query.iter_mut().zip(hit).for_each(|(value, hit)| *value += weight * hit);
+            query
+                .iter_mut()
+                .zip(hit)
+                .for_each(|(value, hit)| *value += weight * hit);
         }
         let length = dot(&query, &query).sqrt().max(f32::EPSILON);
         query.into_iter().map(|value| value / length).collect()
@@ -204,8 +249,13 @@ fn order(scores: &[f32]) -> Vec<usize> {
 
 fn reciprocal_ranks(keyword: &[f32], cosines: &[f32]) -> Vec<f32> {
     let mut fused = vec![0.0; keyword.len()];
-    let matched = order(keyword).into_iter().take_while(|&at| keyword[at] > 0.0);
-    for (rank, at) in matched.enumerate().chain(order(cosines).into_iter().enumerate()) {
+    let matched = order(keyword)
+        .into_iter()
+        .take_while(|&at| keyword[at] > 0.0);
+    for (rank, at) in matched
+        .enumerate()
+        .chain(order(cosines).into_iter().enumerate())
+    {
         fused[at] += (RRF_OFFSET + 1.0) / 2.0 / (RRF_OFFSET + 1.0 + rank as f32);
     }
     fused

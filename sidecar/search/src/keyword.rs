@@ -1,7 +1,8 @@
 //! BM25 over tantivy's postings.
 //!
-//! Tantivy stores and compresses; scoring is done here, because it needs what tantivy's queries lack: IDF within a
-//! group of rows, exact scores for rows that the vector index found, and proximity. No text meets a query parser.
+//! Tantivy stores and compresses; scoring is done here, because it needs what tantivy's queries
+//! lack: IDF within a group of rows, exact scores for rows that the vector index found, and
+//! proximity. No text meets a query parser.
 
 mod query;
 mod tokenizer;
@@ -14,7 +15,8 @@ use tantivy::postings::{BlockSegmentPostings, Postings, TermInfo};
 use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 use tantivy::tokenizer::TokenizerManager;
 use tantivy::{
-    Directory, DocSet, Index, InvertedIndexReader, SegmentReader, SingleSegmentIndexWriter, TantivyDocument,
+    Directory, DocSet, Index, InvertedIndexReader, SegmentReader, SingleSegmentIndexWriter,
+    TantivyDocument,
 };
 
 pub use self::query::{KeywordQuery, QueryTerm};
@@ -37,10 +39,15 @@ impl KeywordWriter {
             .set_tokenizer("terms")
             .set_index_option(IndexRecordOption::WithFreqsAndPositions);
         let mut schema = Schema::builder();
-        schema.add_text_field("text", TextOptions::default().set_indexing_options(indexing));
+        schema.add_text_field(
+            "text",
+            TextOptions::default().set_indexing_options(indexing),
+        );
         let tokenizers = TokenizerManager::new();
         tokenizers.register("terms", tokenizer::Terms::default());
-        let index = Index::builder().schema(schema.build()).tokenizers(tokenizers);
+        let index = Index::builder()
+            .schema(schema.build())
+            .tokenizers(tokenizers);
         Ok(Self(index.single_segment_index_writer(directory, 1 << 20)?))
     }
 
@@ -76,19 +83,36 @@ pub struct KeywordIndex {
 
 impl KeywordIndex {
     pub fn open(index: &Index, groups: Vec<u32>) -> Result<Self> {
-        let segment = index.searchable_segments()?.pop().ok_or_else(|| std::io::Error::other("no keyword segment"))?;
+        let segment = index
+            .searchable_segments()?
+            .pop()
+            .ok_or_else(|| std::io::Error::other("no keyword segment"))?;
         let segment = SegmentReader::open(&segment)?;
-        let (postings, norms) = (segment.inverted_index(TEXT)?, segment.get_fieldnorms_reader(TEXT)?);
-        let mean_length = (postings.total_num_tokens() as f32 / segment.max_doc().max(1) as f32).max(1.0);
-        let saturation = |code| K1 * (1.0 - B + B * FieldNormReader::id_to_fieldnorm(code as u8) as f32 / mean_length);
-        let lengths = (0..segment.max_doc()).map(|row| norms.fieldnorm_id(row)).collect();
-        Ok(Self { postings, lengths, saturation: std::array::from_fn(saturation), groups })
+        let (postings, norms) = (
+            segment.inverted_index(TEXT)?,
+            segment.get_fieldnorms_reader(TEXT)?,
+        );
+        let mean_length =
+            (postings.total_num_tokens() as f32 / segment.max_doc().max(1) as f32).max(1.0);
+        let saturation = |code| {
+            K1 * (1.0 - B + B * FieldNormReader::id_to_fieldnorm(code as u8) as f32 / mean_length)
+        };
+        let lengths = (0..segment.max_doc())
+            .map(|row| norms.fieldnorm_id(row))
+            .collect();
+        Ok(Self {
+            postings,
+            lengths,
+            saturation: std::array::from_fn(saturation),
+            groups,
+        })
     }
 
     /// BM25's term-frequency factor, which stays under one.
     #[inline]
     fn frequency_factor(&self, row: u32, frequency: u32) -> f32 {
-        frequency as f32 / (frequency as f32 + self.saturation[usize::from(self.lengths[row as usize])])
+        frequency as f32
+            / (frequency as f32 + self.saturation[usize::from(self.lengths[row as usize])])
     }
 
     #[inline]
@@ -101,26 +125,40 @@ impl KeywordIndex {
     }
 
     fn blocks(&self, info: &TermInfo) -> Result<BlockSegmentPostings> {
-        Ok(self.postings.read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?)
+        Ok(self
+            .postings
+            .read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?)
     }
 
     /// The `k` allowed rows with the highest BM25, exactly.
     ///
-    /// This is MaxScore over windows of rows that fit the processor's cache. Once the lightest terms together could
-    /// not lift a row into the first `k`, their long lists are only probed for rows that the other terms propose.
-    pub fn top(&self, query: &KeywordQuery, k: usize, allowed: Option<&RowSet>) -> Result<Vec<(u32, f32)>> {
+    /// This is MaxScore over windows of rows that fit the processor's cache. Once the lightest
+    /// terms together could not lift a row into the first `k`, their long lists are only probed for
+    /// rows that the other terms propose.
+    pub fn top(
+        &self,
+        query: &KeywordQuery,
+        k: usize,
+        allowed: Option<&RowSet>,
+    ) -> Result<Vec<(u32, f32)>> {
         let mut terms: Vec<&QueryTerm> = query.terms.iter().collect();
         terms.sort_by(|a, b| b.ceiling().total_cmp(&a.ceiling()));
-        let mut lists = terms.iter().map(|term| self.blocks(&term.info)).collect::<Result<Vec<_>>>()?;
+        let mut lists = terms
+            .iter()
+            .map(|term| self.blocks(&term.info))
+            .collect::<Result<Vec<_>>>()?;
         // The most that each term and those after it can add.
-        let ceilings: Vec<f32> =
-            (0..terms.len()).map(|at| terms[at..].iter().map(|term| term.ceiling()).sum()).collect();
+        let ceilings: Vec<f32> = (0..terms.len())
+            .map(|at| terms[at..].iter().map(|term| term.ceiling()).sum())
+            .collect();
 
         let (mut window, mut leaders, mut bar) = (Window::default(), Vec::new(), 0.0);
         for start in (0..self.lengths.len() as u32).step_by(window::ROWS) {
             let proposers = ceilings.partition_point(|&ceiling| ceiling > bar);
             for (term, list) in terms.iter().zip(&mut lists).take(proposers) {
-                window.add(start, list, |row, frequency| self.term_score(term, row, frequency));
+                window.add(start, list, |row, frequency| {
+                    self.term_score(term, row, frequency)
+                });
             }
             window.drain(start, |row, mut score| {
                 if allowed.is_some_and(|allowed| !allowed.contains(row)) {
@@ -150,8 +188,15 @@ impl KeywordIndex {
     /// Scores `rows`, which must be in order.
     pub fn score(&self, query: &KeywordQuery, rows: &[u32]) -> Result<Vec<Match>> {
         let with_positions = IndexRecordOption::WithFreqsAndPositions;
-        let open = |term: &QueryTerm| self.postings.read_postings_from_terminfo(&term.info, with_positions);
-        let mut lists = query.terms.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let open = |term: &QueryTerm| {
+            self.postings
+                .read_postings_from_terminfo(&term.info, with_positions)
+        };
+        let mut lists = query
+            .terms
+            .iter()
+            .map(open)
+            .collect::<Result<Vec<_>, _>>()?;
         let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
         let score_row = |&row: &u32| {
             let mut found = Match::default();
@@ -165,7 +210,10 @@ impl KeywordIndex {
                 if lists[first].doc() == row && lists[second].doc() == row {
                     lists[first].positions_with_offset(1, &mut firsts);
                     lists[second].positions(&mut seconds);
-                    let together = firsts.iter().filter(|at| seconds.binary_search(at).is_ok()).count();
+                    let together = firsts
+                        .iter()
+                        .filter(|at| seconds.binary_search(at).is_ok())
+                        .count();
                     let weight = (query.terms[first].weight + query.terms[second].weight) / 2.0;
                     found.score += PROXIMITY * weight * self.frequency_factor(row, together as u32);
                 }

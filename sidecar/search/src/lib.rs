@@ -1,8 +1,8 @@
 //! BM25, FAISS and fusion, for passages, tools and memory alike.
 //!
-//! A [`HybridIndex`] holds numbered rows. A search asks the keyword index and the vector index for their best rows,
-//! scores every such candidate both ways, and fuses the scores with a [`Weight`]. [`SmallIndex`] is the same thing in
-//! memory, with the caller's own ids.
+//! A [`HybridIndex`] holds numbered rows. A search asks the keyword index and the vector index for
+//! their best rows, scores every such candidate both ways, and fuses the scores with a [`Weight`].
+//! [`SmallIndex`] is the same thing in memory, with the caller's own ids.
 
 mod analysis;
 mod dense;

@@ -16,18 +16,29 @@ impl RowSet {
     }
 
     fn from_bits(bits: Vec<u8>) -> Self {
-        Self { len: bits.iter().map(|byte| byte.count_ones() as usize).sum(), bits }
+        Self {
+            len: bits.iter().map(|byte| byte.count_ones() as usize).sum(),
+            bits,
+        }
     }
 
     /// The rows that are in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
-        Self::from_bits(self.bits.iter().zip(&other.bits).map(|(a, b)| a & b).collect())
+        Self::from_bits(
+            self.bits
+                .iter()
+                .zip(&other.bits)
+                .map(|(a, b)| a & b)
+                .collect(),
+        )
     }
 
     /// Whether `row` is a member.
     #[inline]
     pub fn contains(&self, row: u32) -> bool {
-        self.bits.get(row as usize / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
+        self.bits
+            .get(row as usize / 8)
+            .is_some_and(|byte| byte >> (row % 8) & 1 == 1)
     }
 
     /// The number of members.
@@ -43,7 +54,11 @@ impl RowSet {
     /// The members, in order.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         let occupied = (0u32..).zip(&self.bits).filter(|(_, byte)| **byte != 0);
-        occupied.flat_map(|(at, byte)| (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| at * 8 + bit))
+        occupied.flat_map(|(at, byte)| {
+            (0..8)
+                .filter(move |bit| byte >> bit & 1 == 1)
+                .map(move |bit| at * 8 + bit)
+        })
     }
 
     /// The set's memory.
@@ -52,7 +67,8 @@ impl RowSet {
     }
 }
 
-/// The `k` rows with the highest scores, best first. Ties go to the earlier row, so that results are repeatable.
+/// The `k` rows with the highest scores, best first. Ties go to the earlier row, so that results
+/// are repeatable.
 pub(crate) fn best(mut scored: Vec<(u32, f32)>, k: usize) -> Vec<(u32, f32)> {
     let order = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
     if scored.len() > k {

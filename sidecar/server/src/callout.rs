@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use signalbox_core::route::{Grants, Plan};
 use signalbox_knowledge::Query;
-use signalbox_protocol::callout::{Caller, Callout, Decision, Grounding, Passage, Skipped, Verdict};
+use signalbox_protocol::callout::{
+    Caller, Callout, Decision, Grounding, Passage, Skipped, Verdict,
+};
 use signalbox_protocol::history::Turn;
 use signalbox_protocol::policy::{Action, Carrier, Target};
 use signalbox_protocol::refusal::{Cause, Refusal};
@@ -38,7 +40,11 @@ pub async fn decide(
     traceparent: Option<&str>,
     effects: Effects,
 ) -> Decision {
-    let mut decision = Decision { understanding: None, degraded: Vec::new(), verdict: Verdict::Proceed(None) };
+    let mut decision = Decision {
+        understanding: None,
+        degraded: Vec::new(),
+        verdict: Verdict::Proceed(None),
+    };
     let policy = &generation.bundle.policy;
     let verdict = async {
         settle(sidecar, std::mem::take(&mut callout.settlement)).await;
@@ -52,26 +58,52 @@ pub async fn decide(
         }
         let plan = Plan::choose(policy, &callout.candidates, &callout.understanding);
         plan.authorize(grants)?;
-        match plan.route.map(|(position, route)| (position, &route.action)) {
-            Some((_, Action::Tool { name, .. })) if effects == Effects::None => {
-                Ok(Verdict::Say(format!("(the answer of the tool `{name}`, which was not called)")))
-            }
+        match plan
+            .route
+            .map(|(position, route)| (position, &route.action))
+        {
+            Some((_, Action::Tool { name, .. })) if effects == Effects::None => Ok(Verdict::Say(
+                format!("(the answer of the tool `{name}`, which was not called)"),
+            )),
             Some((position, Action::Tool { name, .. })) => {
                 let caller = tool_caller(&callout.caller, grants, traceparent);
-                tool::answer(sidecar, generation, position, name, &callout, &caller, &mut decision.degraded).await
+                tool::answer(
+                    sidecar,
+                    generation,
+                    position,
+                    name,
+                    &callout,
+                    &caller,
+                    &mut decision.degraded,
+                )
+                .await
             }
             Some((position, Action::Forward(target))) if target.carrier != Carrier::Envoy => {
-                delegate::decide(sidecar, generation, (position, target), &plan, &callout, effects).await
+                delegate::decide(
+                    sidecar,
+                    generation,
+                    (position, target),
+                    &plan,
+                    &callout,
+                    effects,
+                )
+                .await
             }
             Some((position, Action::Forward(target))) => {
                 let search = Search::of(position, &callout.understanding, &callout.caller);
-                search.for_route(sidecar, generation, target).await.map(Verdict::Proceed)
+                search
+                    .for_route(sidecar, generation, target)
+                    .await
+                    .map(Verdict::Proceed)
             }
             _ => Ok(Verdict::Proceed(None)),
         }
     };
     let verdict = verdict.await.unwrap_or_else(Verdict::Refuse);
-    Decision { verdict, ..decision }
+    Decision {
+        verdict,
+        ..decision
+    }
 }
 
 async fn refine(
@@ -80,13 +112,21 @@ async fn refine(
     callout: &mut Callout,
     effects: Effects,
 ) -> Vec<Skipped> {
-    let Callout { caller, turns, understanding, .. } = callout;
+    let Callout {
+        caller,
+        turns,
+        understanding,
+        ..
+    } = callout;
     let text = turns.first().map_or_default(|newest| newest.text.as_str());
     let history: Vec<_> = turns
         .iter()
         .skip(1)
         .rev()
-        .map(|turn| Turn { from_user: turn.from_user, text: turn.text.as_str().into() })
+        .map(|turn| Turn {
+            from_user: turn.from_user,
+            text: turn.text.as_str().into(),
+        })
         .collect();
     let asker = Asker {
         sidecar,
@@ -97,12 +137,21 @@ async fn refine(
     let mut skipped = Vec::new();
     if generation.compiled.refiner.would_reconsider(understanding) {
         let (generation, first) = (Arc::clone(generation), understanding.clone());
-        match sidecar.compute(move || generation.compiled.refiner.reconsider(first)).await {
+        match sidecar
+            .compute(move || generation.compiled.refiner.reconsider(first))
+            .await
+        {
             Ok(Some(second)) => *understanding = second,
             _ => skipped.push(Skipped::Intent),
         }
     }
-    skipped.extend(generation.compiled.refiner.consult(understanding, text, &history, &asker).await);
+    skipped.extend(
+        generation
+            .compiled
+            .refiner
+            .consult(understanding, text, &history, &asker)
+            .await,
+    );
     skipped
 }
 
@@ -124,7 +173,13 @@ pub struct Search<'s> {
 
 impl<'s> Search<'s> {
     fn of(route: usize, understanding: &'s Understanding, caller: &'s Caller) -> Self {
-        Self { route, query: understanding.search_text(), entropy: understanding.entropy, caller, version: None }
+        Self {
+            route,
+            query: understanding.search_text(),
+            entropy: understanding.entropy,
+            caller,
+            version: None,
+        }
     }
 
     /// `None` when the route has no knowledge, or may go on without it.
@@ -140,23 +195,50 @@ impl<'s> Search<'s> {
         self.run(sidecar, generation)
             .await
             .map(Some)
-            .or_else(|why| if target.knowledge_optional { Ok(None) } else { Err(why) })
+            .or_else(|why| {
+                if target.knowledge_optional {
+                    Ok(None)
+                } else {
+                    Err(why)
+                }
+            })
     }
 
     /// The passages, all from one version of the route's knowledge base.
     #[tracing::instrument(name = "retrieval", level = "debug", skip_all)]
-    pub async fn run(&self, sidecar: &Sidecar, generation: &Generation) -> Result<Grounding, Refusal> {
+    pub async fn run(
+        &self,
+        sidecar: &Sidecar,
+        generation: &Generation,
+    ) -> Result<Grounding, Refusal> {
         let route = &generation.project.config.routes[self.route];
         let name = route.knowledge.as_deref().unwrap_or_default();
-        let (base, wanted) = (Arc::clone(&generation.knowledge[name]), self.version.map(str::to_owned));
-        let (options, tenant) = (route.retrieval.clone().unwrap_or_default(), self.caller.tenant.clone());
+        let (base, wanted) = (
+            Arc::clone(&generation.knowledge[name]),
+            self.version.map(str::to_owned),
+        );
+        let (options, tenant) = (
+            route.retrieval.clone().unwrap_or_default(),
+            self.caller.tenant.clone(),
+        );
         let (text, intent_entropy) = (self.query.clone(), self.entropy);
         let search = move || {
-            let snapshot = wanted.map_or_else(|| Some(base.current()), |version| base.at(&version))?;
-            let query = Query { text: &text, options: &options, tenant: tenant.as_deref(), intent_entropy };
+            let snapshot =
+                wanted.map_or_else(|| Some(base.current()), |version| base.at(&version))?;
+            let query = Query {
+                text: &text,
+                options: &options,
+                tenant: tenant.as_deref(),
+                intent_entropy,
+            };
             Some((snapshot.version().to_owned(), snapshot.passages(&query)))
         };
-        let unavailable = |why: &str| Refusal::new(Cause::Unavailable, format!("the knowledge base `{name}` {why}"));
+        let unavailable = |why: &str| {
+            Refusal::new(
+                Cause::Unavailable,
+                format!("the knowledge base `{name}` {why}"),
+            )
+        };
         let gone = || unavailable("no longer keeps the version that the route's agents are on");
         let (version, hits) = sidecar.compute(search).await?.ok_or_else(gone)?;
         let hits = hits.map_err(|error| {
@@ -165,9 +247,20 @@ impl<'s> Search<'s> {
         })?;
         let passages = hits.into_iter().map(|hit| {
             // A chunk's own text lacks the headings above it, which often name its subject.
-            let text = if hit.title.is_empty() { hit.text } else { format!("{}\n{}", hit.title, hit.text) };
-            Passage { chunk_id: hit.chunk_id, source: hit.doc_id, text }
+            let text = if hit.title.is_empty() {
+                hit.text
+            } else {
+                format!("{}\n{}", hit.title, hit.text)
+            };
+            Passage {
+                chunk_id: hit.chunk_id,
+                source: hit.doc_id,
+                text,
+            }
         });
-        Ok(Grounding { version, passages: passages.collect() })
+        Ok(Grounding {
+            version,
+            passages: passages.collect(),
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! One record for each chat request: what was decided, what the answer drew on, and who was at fault. None holds text.
+//! One record for each chat request: what was decided, what the answer drew on, and who was at
+//! fault. None holds text.
 
 use std::collections::VecDeque;
 use std::io::{LineWriter, Write};
@@ -35,8 +36,15 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 7] =
-        [Self::Client, Self::Policy, Self::Intent, Self::Retrieval, Self::Tool, Self::Model, Self::Signalbox];
+    pub const ALL: [Self; 7] = [
+        Self::Client,
+        Self::Policy,
+        Self::Intent,
+        Self::Retrieval,
+        Self::Tool,
+        Self::Model,
+        Self::Signalbox,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -52,13 +60,19 @@ impl Fault {
 
     /// An error counts before a step that was only skipped.
     fn of(record: &Record, policy: &Policy) -> Option<Self> {
-        let route = policy.routes.iter().find(|route| Some(&route.name) == record.route.as_ref());
+        let route = policy
+            .routes
+            .iter()
+            .find(|route| Some(&route.name) == record.route.as_ref());
         let was_searched = record.kb_version.is_some();
         let of_refusal = |cause: Cause| match (cause, route.map(|route| &route.action)) {
             (Cause::ToolFailed, _) | (Cause::Unavailable, Some(Action::Tool { .. })) => Self::Tool,
-            (Cause::Unavailable, Some(Action::Forward(Target { knowledge: Some(_), .. }))) if !was_searched => {
-                Self::Retrieval
-            }
+            (
+                Cause::Unavailable,
+                Some(Action::Forward(Target {
+                    knowledge: Some(_), ..
+                })),
+            ) if !was_searched => Self::Retrieval,
             _ => match cause.status() {
                 403 | 429 => Self::Policy,
                 ..500 => Self::Client,
@@ -81,7 +95,8 @@ impl Fault {
 /// A [`Record`] as operators read it.
 #[derive(Clone, Serialize)]
 pub struct Decision {
-    /// When the sidecar heard of it, which is usually within a tenth of a second of the reply's end.
+    /// When the sidecar heard of it, which is usually within a tenth of a second of the reply's
+    /// end.
     time: Timestamp,
     pub request_id: Option<String>,
     pub trace_id: Option<String>,
@@ -111,7 +126,9 @@ impl Decision {
             outcome: metrics::outcome(&record),
             fault: Fault::of(&record, policy),
             request_id: record.request_id,
-            trace_id: record.traceparent.and_then(|context| Some(context.split('-').nth(1)?.to_owned())),
+            trace_id: record
+                .traceparent
+                .and_then(|context| Some(context.split('-').nth(1)?.to_owned())),
             api: record.api,
             shadow: record.shadow,
             tenant: record.tenant,
@@ -149,21 +166,34 @@ impl Decisions {
             "" => None,
             "-" => Some(writer(std::io::stdout())),
             path => {
-                let file = std::fs::File::options().create(true).append(true).open(path);
-                Some(writer(file.with_context(|| format!("cannot open {path}, which {LOG_VARIABLE} names"))?))
+                let file = std::fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(path);
+                Some(writer(file.with_context(|| {
+                    format!("cannot open {path}, which {LOG_VARIABLE} names")
+                })?))
             }
         };
-        Ok(Self { recent: Mutex::default(), log })
+        Ok(Self {
+            recent: Mutex::default(),
+            log,
+        })
     }
 
-    /// Counts, keeps and logs what a filter reported. A slow log loses records, and never holds up a filter.
+    /// Counts, keeps and logs what a filter reported. A slow log loses records, and never holds up
+    /// a filter.
     pub fn add(&self, records: Vec<Record>, policy: &Policy) {
         let now = Timestamp::now();
         for record in records {
             metrics::observe(&record);
             let decision = Decision::new(record, policy, now);
             decision.fault.into_iter().for_each(metrics::blame);
-            if self.log.as_ref().is_some_and(|log| log.try_send(Job::Write(decision.clone().into())).is_err()) {
+            if self
+                .log
+                .as_ref()
+                .is_some_and(|log| log.try_send(Job::Write(decision.clone().into())).is_err())
+            {
                 metrics::DECISIONS_UNLOGGED.inc();
             }
             let mut recent = self.recent.lock();
@@ -176,13 +206,24 @@ impl Decisions {
 
     /// The newest `limit` that are `wanted`, newest first.
     pub fn find(&self, limit: usize, wanted: impl Fn(&Decision) -> bool) -> Vec<Decision> {
-        self.recent.lock().iter().rev().filter(|decision| wanted(decision)).take(limit).cloned().collect()
+        self.recent
+            .lock()
+            .iter()
+            .rev()
+            .filter(|decision| wanted(decision))
+            .take(limit)
+            .cloned()
+            .collect()
     }
 
     /// Waits until the records so far are in the log, unless it is a whole queue behind.
     pub async fn flush(&self) {
         let (done, flushed) = tokio::sync::oneshot::channel();
-        if self.log.as_ref().is_some_and(|log| log.try_send(Job::Flush(done)).is_ok()) {
+        if self
+            .log
+            .as_ref()
+            .is_some_and(|log| log.try_send(Job::Flush(done)).is_ok())
+        {
             let _ = flushed.await;
         }
     }
@@ -196,7 +237,9 @@ fn writer(output: impl Write + Send + 'static) -> SyncSender<Job> {
         for job in jobs {
             match job {
                 Job::Write(decision) => {
-                    if serde_json::to_writer(&mut output, &decision).is_err() || output.write_all(b"\n").is_err() {
+                    if serde_json::to_writer(&mut output, &decision).is_err()
+                        || output.write_all(b"\n").is_err()
+                    {
                         metrics::DECISIONS_UNLOGGED.inc();
                     }
                 }

@@ -1,4 +1,5 @@
-//! Takes one request through the filter's own code and the callout, in process, and reports every decision.
+//! Takes one request through the filter's own code and the callout, in process, and reports every
+//! decision.
 
 use std::collections::BTreeMap;
 
@@ -32,31 +33,54 @@ pub struct Probe {
 impl Probe {
     /// A chat in which `history` alternates from the user to the assistant.
     pub fn chat(history: &[String], text: &str, model: Option<&str>) -> Self {
-        let turns =
-            ["user", "assistant"].into_iter().cycle().zip(history.iter().map(String::as_str)).chain([("user", text)]);
-        let messages: Vec<_> = turns.map(|(role, content)| json!({"role": role, "content": content})).collect();
+        let turns = ["user", "assistant"]
+            .into_iter()
+            .cycle()
+            .zip(history.iter().map(String::as_str))
+            .chain([("user", text)]);
+        let messages: Vec<_> = turns
+            .map(|(role, content)| json!({"role": role, "content": content}))
+            .collect();
         Self::body(
             Some(Api::Chat),
-            json!({"model": model.unwrap_or("auto"), "messages": messages}).to_string().into_bytes(),
+            json!({"model": model.unwrap_or("auto"), "messages": messages})
+                .to_string()
+                .into_bytes(),
         )
     }
 
     /// A request body. With no `api`, its keys tell which it is for.
     pub fn body(api: Option<Api>, body: Vec<u8>) -> Self {
-        let guess = || match Document::parse(&body, 512).ok()?.root().fields(["messages", "input", "system"]).ok()? {
+        let guess = || match Document::parse(&body, 512)
+            .ok()?
+            .root()
+            .fields(["messages", "input", "system"])
+            .ok()?
+        {
             [None, Some(_), _] => Some(Api::Responses),
             [_, _, Some(_)] => Some(Api::Messages),
             _ => None,
         };
-        Self { api: api.or_else(guess).unwrap_or_default(), body, caller: Caller::default(), headers: Vec::new() }
+        Self {
+            api: api.or_else(guess).unwrap_or_default(),
+            body,
+            caller: Caller::default(),
+            headers: Vec::new(),
+        }
     }
 
     fn head(&self) -> Head {
-        let usual = [(":method", "POST".to_owned()), (":path", format!("/v1{}", self.api.endpoint()))];
-        let given = self.headers.iter().map(|(name, value)| match name.to_ascii_lowercase() {
-            name if name == "host" => (":authority".to_owned(), value.clone()),
-            name => (name, value.clone()),
-        });
+        let usual = [
+            (":method", "POST".to_owned()),
+            (":path", format!("/v1{}", self.api.endpoint())),
+        ];
+        let given = self
+            .headers
+            .iter()
+            .map(|(name, value)| match name.to_ascii_lowercase() {
+                name if name == "host" => (":authority".to_owned(), value.clone()),
+                name => (name, value.clone()),
+            });
         Head(
             given
                 .chain(usual.map(|(name, value)| (name.to_owned(), value)))
@@ -124,7 +148,14 @@ pub struct Tokens {
 pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Explanation {
     let generation = sidecar.current();
     let proxy = stand_in_proxy(&generation);
-    let mut exchange = Exchange::new(generation.bundle.clone(), probe.api, probe.head(), probe.caller, 0).explained();
+    let mut exchange = Exchange::new(
+        generation.bundle.clone(),
+        probe.api,
+        probe.head(),
+        probe.caller,
+        0,
+    )
+    .explained();
     let mut explanation = Explanation::default();
     let (mut step, mut agents_window) = (exchange.begin(&proxy, probe.body.clone()), None);
     if let Step::Call(question, _) = step {
@@ -144,16 +175,24 @@ pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Expla
     match step {
         Step::Forward(forward) => {
             let body = forward.body.map_or(probe.body, String::into_bytes);
-            explanation.tokens =
-                count(&generation, exchange.record.upstream.as_deref(), agents_window, probe.api, &body);
+            explanation.tokens = count(
+                &generation,
+                exchange.record.upstream.as_deref(),
+                agents_window,
+                probe.api,
+                &body,
+            );
             explanation.body = serde_json::from_slice(&body).ok();
         }
         Step::Reply(reply) => {
             let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
             explanation.status = Some(reply.status);
             explanation.error = body["error"]["message"].as_str().map(str::to_owned);
-            explanation.reply =
-                explanation.reply.or(body["choices"][0]["message"]["content"].as_str().map(str::to_owned));
+            explanation.reply = explanation
+                .reply
+                .or(body["choices"][0]["message"]["content"]
+                    .as_str()
+                    .map(str::to_owned));
         }
         Step::Call(..) => unreachable!("an exchange makes one callout at most"),
     }
@@ -181,10 +220,15 @@ pub async fn explain(sidecar: &Sidecar, probe: Probe, effects: Effects) -> Expla
     }
 }
 
-/// The Envoy that `up` would run. It has stand-ins for keys, so that none is needed here and none can be shown.
+/// The Envoy that `up` would run. It has stand-ins for keys, so that none is needed here and none
+/// can be shown.
 fn stand_in_proxy(generation: &Generation) -> Proxy {
     let project = &generation.project;
-    let variables = project.policy.upstreams.iter().filter_map(|upstream| upstream.key_variable.clone());
+    let variables = project
+        .policy
+        .upstreams
+        .iter()
+        .filter_map(|upstream| upstream.key_variable.clone());
     Proxy {
         settings: signalbox_deploy::render::envoy::plugin_config(project, Role::Single),
         environment: variables.map(|name| (name, "-".to_owned())).collect(),
@@ -198,16 +242,25 @@ fn count(
     api: Api,
     body: &[u8],
 ) -> Option<Tokens> {
-    let upstream =
-        generation.bundle.policy.upstreams.iter().find(|candidate| Some(candidate.name.as_str()) == upstream);
+    let upstream = generation
+        .bundle
+        .policy
+        .upstreams
+        .iter()
+        .find(|candidate| Some(candidate.name.as_str()) == upstream);
     let window = window.or(upstream.and_then(|upstream| upstream.window));
     let document = Document::parse(body, generation.bundle.policy.limits.max_json_depth).ok()?;
     let conversation = Conversation::read(&document, api).ok()?;
-    let count = generation.bundle.counter(upstream).conversation(&conversation, window);
+    let count = generation
+        .bundle
+        .counter(upstream)
+        .conversation(&conversation, window);
     Some(Tokens {
         input: count.tokens,
         exact: count.exact,
-        reply_reserve: conversation.max_reply_tokens.or(window.map(|window| window.reply_reserve)),
+        reply_reserve: conversation
+            .max_reply_tokens
+            .or(window.map(|window| window.reply_reserve)),
         window: window.map(|window| window.size),
     })
 }

@@ -31,20 +31,37 @@ use crate::sidecar::Sidecar;
 /// What every handler can extract.
 pub type Shared = State<Arc<Sidecar>>;
 
-pub fn router(sidecar: Arc<Sidecar>, tokens: Tokens, operations: Arc<Operations>, module: &'static [u8]) -> Router {
-    let private =
-        Router::new().merge(filter::routes()).merge(responder::routes()).merge(tools::routes()).merge(mcp::routes());
-    let private = private.merge(knowledge::routes()).merge(knowledge::admin::routes()).merge(agents::routes());
+pub fn router(
+    sidecar: Arc<Sidecar>,
+    tokens: Tokens,
+    operations: Arc<Operations>,
+    module: &'static [u8],
+) -> Router {
+    let private = Router::new()
+        .merge(filter::routes())
+        .merge(responder::routes())
+        .merge(tools::routes())
+        .merge(mcp::routes());
+    let private = private
+        .merge(knowledge::routes())
+        .merge(knowledge::admin::routes())
+        .merge(agents::routes());
     let private = private.merge(console::routes()).merge(operate::routes());
     let authorize = from_fn_with_state((Arc::clone(&sidecar), Arc::new(tokens)), roles::authorize);
     let metrics = async |State(sidecar): Shared| {
-        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], crate::metrics::exposition(&sidecar))
+        (
+            [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+            crate::metrics::exposition(&sidecar),
+        )
     };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(operate::readiness))
         .route("/metrics", get(metrics))
-        .route("/filter.wasm", get(async move || ([(CONTENT_TYPE, "application/wasm")], module)))
+        .route(
+            "/filter.wasm",
+            get(async move || ([(CONTENT_TYPE, "application/wasm")], module)),
+        )
         .merge(tool_loop::routes())
         .merge(console::files())
         .merge(private.route_layer(authorize))

@@ -1,24 +1,39 @@
-//! Prometheus metrics of the data path and the config. Every label's values come from the config, and so are bounded.
+//! Prometheus metrics of the data path and the config. Every label's values come from the config,
+//! and so are bounded.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use prometheus::{
-    HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, register_histogram_vec, register_int_counter,
-    register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
+    HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, register_histogram_vec,
+    register_int_counter, register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
 };
 use signalbox_protocol::report::Record;
 
 use crate::decisions::Fault;
 use crate::sidecar::Sidecar;
 
-const STAGE_SECONDS: [f64; 14] =
-    [25e-6, 50e-6, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.05, 0.25, 1.0, 5.0];
+const STAGE_SECONDS: [f64; 14] = [
+    25e-6, 50e-6, 1e-4, 25e-5, 5e-4, 1e-3, 25e-4, 5e-3, 0.01, 0.025, 0.05, 0.25, 1.0, 5.0,
+];
 /// The boundaries that OpenTelemetry's GenAI conventions advise.
-const REQUEST_SECONDS: [f64; 14] =
-    [0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92];
+const REQUEST_SECONDS: [f64; 14] = [
+    0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92,
+];
 const API_SECONDS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0];
-const TOKENS: [f64; 11] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0, 65536.0, 262_144.0, 1_048_576.0];
+const TOKENS: [f64; 11] = [
+    1.0,
+    4.0,
+    16.0,
+    64.0,
+    256.0,
+    1024.0,
+    4096.0,
+    16384.0,
+    65536.0,
+    262_144.0,
+    1_048_576.0,
+];
 const CONFIDENCES: [f64; 8] = [0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95];
 
 macro_rules! metrics {
@@ -86,13 +101,23 @@ pub fn observe(record: &Record) {
     let [route, upstream, tenant] =
         [&record.route, &record.upstream, &record.tenant].map(|name| name.as_deref().unwrap_or(""));
     REQUESTS
-        .with_label_values(&[route, upstream, outcome(record), if record.shadow { "shadow" } else { "enforce" }])
+        .with_label_values(&[
+            route,
+            upstream,
+            outcome(record),
+            if record.shadow { "shadow" } else { "enforce" },
+        ])
         .inc();
     if let Some((intent, tier, confidence)) = &record.intent {
         INTENTS.with_label_values(&[intent, tier.as_str()]).inc();
-        CONFIDENCE.with_label_values(&[tier.as_str()]).observe((*confidence).into());
+        CONFIDENCE
+            .with_label_values(&[tier.as_str()])
+            .observe((*confidence).into());
     }
-    record.degraded.iter().for_each(|step| DEGRADED.with_label_values(&[step.as_str()]).inc());
+    record
+        .degraded
+        .iter()
+        .for_each(|step| DEGRADED.with_label_values(&[step.as_str()]).inc());
     if let Some(cut) = record.trimmed {
         let units = [
             ("requests", 1),
@@ -101,24 +126,46 @@ pub fn observe(record: &Record) {
             ("passages", cut.passages),
             ("tokens", cut.tokens),
         ];
-        units.into_iter().for_each(|(unit, amount)| TRIMMED.with_label_values(&[upstream, unit]).inc_by(amount as u64));
+        units.into_iter().for_each(|(unit, amount)| {
+            TRIMMED
+                .with_label_values(&[upstream, unit])
+                .inc_by(amount as u64)
+        });
     }
-    for (stage, micros) in [("filter", Some(record.micros.filter)), ("callout", record.micros.callout)] {
-        micros.into_iter().for_each(|micros| STAGE.with_label_values(&[stage]).observe(seconds(micros)));
+    for (stage, micros) in [
+        ("filter", Some(record.micros.filter)),
+        ("callout", record.micros.callout),
+    ] {
+        micros
+            .into_iter()
+            .for_each(|micros| STAGE.with_label_values(&[stage]).observe(seconds(micros)));
     }
     let Some(usage) = record.usage else { return };
     for (kind, tokens) in [("input", usage.input), ("output", usage.output)] {
         TOKENS_USED
-            .with_label_values(&[tenant, upstream, kind, if usage.estimated { "estimated" } else { "reported" }])
+            .with_label_values(&[
+                tenant,
+                upstream,
+                kind,
+                if usage.estimated {
+                    "estimated"
+                } else {
+                    "reported"
+                },
+            ])
             .inc_by(tokens);
-        TOKEN_USAGE.with_label_values(&[upstream, kind]).observe(tokens as f64);
+        TOKEN_USAGE
+            .with_label_values(&[upstream, kind])
+            .observe(tokens as f64);
     }
-    DURATION.with_label_values(&[upstream]).observe(seconds(record.micros.total));
-    record
-        .micros
-        .first_token
-        .into_iter()
-        .for_each(|micros| FIRST_TOKEN.with_label_values(&[upstream]).observe(seconds(micros)));
+    DURATION
+        .with_label_values(&[upstream])
+        .observe(seconds(record.micros.total));
+    record.micros.first_token.into_iter().for_each(|micros| {
+        FIRST_TOKEN
+            .with_label_values(&[upstream])
+            .observe(seconds(micros))
+    });
 }
 
 pub fn blame(fault: Fault) {
@@ -129,11 +176,22 @@ pub fn blame(fault: Fault) {
 pub fn tool_calls() -> BTreeMap<String, BTreeMap<String, u64>> {
     let mut calls = BTreeMap::<_, BTreeMap<_, _>>::new();
     let families = prometheus::gather();
-    let family = families.iter().find(|family| family.name() == "signalbox_tool_calls_total");
+    let family = families
+        .iter()
+        .find(|family| family.name() == "signalbox_tool_calls_total");
     for series in family.into_iter().flat_map(|family| family.get_metric()) {
-        let label =
-            |name| series.get_label().iter().find(|it| it.name() == name).map_or_default(|it| it.value()).to_owned();
-        calls.entry(label("tool")).or_default().insert(label("status"), series.get_counter().get_value() as u64);
+        let label = |name| {
+            series
+                .get_label()
+                .iter()
+                .find(|it| it.name() == name)
+                .map_or_default(|it| it.value())
+                .to_owned()
+        };
+        calls
+            .entry(label("tool"))
+            .or_default()
+            .insert(label("status"), series.get_counter().get_value() as u64);
     }
     calls
 }
@@ -144,13 +202,23 @@ pub fn exposition(sidecar: &Sidecar) -> String {
     static SCRAPE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _alone = SCRAPE.lock();
     // An alert on a counter's increase misses its first, unless the counter was seen at zero.
-    [&RECORDS_LOST, &DECISIONS_UNLOGGED].into_iter().for_each(|counter| counter.inc_by(0));
-    Fault::ALL.into_iter().for_each(|fault| FAULTS.with_label_values(&[fault.as_str()]).inc_by(0));
+    [&RECORDS_LOST, &DECISIONS_UNLOGGED]
+        .into_iter()
+        .for_each(|counter| counter.inc_by(0));
+    Fault::ALL
+        .into_iter()
+        .for_each(|fault| FAULTS.with_label_values(&[fault.as_str()]).inc_by(0));
     BUNDLE.reset();
-    BUNDLE.with_label_values(&[&sidecar.current().bundle.id]).set(1);
+    BUNDLE
+        .with_label_values(&[&sidecar.current().bundle.id])
+        .set(1);
     PROXY_WORKERS.reset();
     for ((proxy, bundle), workers) in sidecar.proxies.census() {
-        PROXY_WORKERS.with_label_values(&[&proxy, &bundle]).set(workers as i64);
+        PROXY_WORKERS
+            .with_label_values(&[&proxy, &bundle])
+            .set(workers as i64);
     }
-    prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
+    prometheus::TextEncoder::new()
+        .encode_to_string(&prometheus::gather())
+        .unwrap_or_default()
 }

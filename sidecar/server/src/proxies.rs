@@ -33,7 +33,11 @@ impl Proxies {
         if workers.len() < MAX_WORKERS {
             workers.insert(
                 worker.to_owned(),
-                Sighting { proxy: proxy.to_owned(), bundle: bundle.to_owned(), at: Instant::now() },
+                Sighting {
+                    proxy: proxy.to_owned(),
+                    bundle: bundle.to_owned(),
+                    at: Instant::now(),
+                },
             );
         }
     }
@@ -50,6 +54,10 @@ impl Proxies {
     }
 
     pub fn workers_running(&self, bundle: &str) -> usize {
-        self.0.lock().values().filter(|sighting| sighting.bundle == bundle && sighting.is_recent()).count()
+        self.0
+            .lock()
+            .values()
+            .filter(|sighting| sighting.bundle == bundle && sighting.is_recent())
+            .count()
     }
 }

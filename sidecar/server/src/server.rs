@@ -25,14 +25,20 @@ pub struct Server {
 }
 
 impl Server {
-    /// Builds all that `project` needs, which can take minutes. `module` is the filter, which proxies download.
+    /// Builds all that `project` needs, which can take minutes. `module` is the filter, which
+    /// proxies download.
     pub async fn start(project: Project, token: String, module: &'static [u8]) -> Result<Self> {
         let (began, tokens) = (SystemTime::now(), Tokens::from_environment(&token)?);
         let sidecar = Sidecar::open(project, token).await?;
         sidecar.executor.warm_up().await?;
         let operations = Operations::start(&sidecar).await?;
         Ok(Self {
-            router: http::router(Arc::clone(&sidecar), tokens, Arc::clone(&operations), module),
+            router: http::router(
+                Arc::clone(&sidecar),
+                tokens,
+                Arc::clone(&operations),
+                module,
+            ),
             sidecar,
             operations,
             began,
@@ -40,11 +46,21 @@ impl Server {
     }
 
     /// Serves until `stop`, and then finishes the requests in flight.
-    pub async fn serve(&self, listener: TcpListener, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
         let _ = self.sidecar.models.own_address.set(listener.local_addr()?);
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let (sidecar, operations, began) = (Arc::clone(&self.sidecar), Arc::clone(&self.operations), self.began);
-        tokio::spawn(async move { crate::reload::follow(&sidecar, &operations.rollout, began).await });
+        let (sidecar, operations, began) = (
+            Arc::clone(&self.sidecar),
+            Arc::clone(&self.operations),
+            self.began,
+        );
+        tokio::spawn(
+            async move { crate::reload::follow(&sidecar, &operations.rollout, began).await },
+        );
         tokio::spawn(self.sidecar.executor.clone().watch_drift());
         tokio::select! {
             outcome = axum::serve(listener, self.router.clone()).with_graceful_shutdown(stop) => Ok(outcome?),
@@ -54,7 +70,15 @@ impl Server {
 
     /// Writes the audit and decision records that still wait.
     pub async fn flush_logs(&self) -> Result<()> {
-        let logs = async { tokio::join!(self.sidecar.executor.flush_audit(), self.operations.decisions.flush()) };
-        tokio::time::timeout(FLUSH_DEADLINE, logs).await.map(drop).context("the logs could not be flushed")
+        let logs = async {
+            tokio::join!(
+                self.sidecar.executor.flush_audit(),
+                self.operations.decisions.flush()
+            )
+        };
+        tokio::time::timeout(FLUSH_DEADLINE, logs)
+            .await
+            .map(drop)
+            .context("the logs could not be flushed")
     }
 }

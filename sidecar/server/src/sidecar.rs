@@ -20,7 +20,8 @@ use crate::proxies::Proxies;
 
 /// A proxy that has not yet polled still calls under an earlier bundle.
 const KEPT_GENERATIONS: usize = 8;
-/// CPU-bound jobs that may run or wait, for each core. Past that, waiting would only end in a timeout.
+/// CPU-bound jobs that may run or wait, for each core. Past that, waiting would only end in a
+/// timeout.
 const QUEUED_JOBS_A_CORE: usize = 256;
 
 /// One version of the config, with all that was built from it.
@@ -55,17 +56,32 @@ impl Generation {
             knowledge.insert(name.clone(), base);
         }
         for (position, route) in project.config.routes.iter().enumerate() {
-            if let Some((base, options)) =
-                route.knowledge.as_ref().and_then(|name| knowledge.get(name)).zip(route.retrieval.as_ref())
+            if let Some((base, options)) = route
+                .knowledge
+                .as_ref()
+                .and_then(|name| knowledge.get(name))
+                .zip(route.retrieval.as_ref())
             {
-                base.validate(options)
-                    .map_err(|error| project.file.error_at(&format!("routes/{position}/retrieval"), error))?;
+                base.validate(options).map_err(|error| {
+                    project
+                        .file
+                        .error_at(&format!("routes/{position}/retrieval"), error)
+                })?;
             }
         }
         let remembers = project.config.routes.iter().any(|route| route.memory);
-        let memory_embedder = remembers.then(|| project.config.memory.open_embedder(&project.dir)).transpose();
-        let memory_embedder = memory_embedder.map_err(|flaw| project.file.error_at("memory/embedder", flaw))?;
-        Ok(Self { bundle: compiled.package.load(loader)?, project, compiled, knowledge, memory_embedder })
+        let memory_embedder = remembers
+            .then(|| project.config.memory.open_embedder(&project.dir))
+            .transpose();
+        let memory_embedder =
+            memory_embedder.map_err(|flaw| project.file.error_at("memory/embedder", flaw))?;
+        Ok(Self {
+            bundle: compiled.package.load(loader)?,
+            project,
+            compiled,
+            knowledge,
+            memory_embedder,
+        })
     }
 
     /// This config's conversation memory, kept in `state`.
@@ -79,7 +95,12 @@ impl Generation {
 
     /// What works but should be looked at.
     pub fn warnings(&self) -> Vec<String> {
-        self.compiled.warnings.iter().cloned().chain(self.knowledge.values().flat_map(|base| base.warnings())).collect()
+        self.compiled
+            .warnings
+            .iter()
+            .cloned()
+            .chain(self.knowledge.values().flat_map(|base| base.warnings()))
+            .collect()
     }
 }
 
@@ -116,7 +137,10 @@ impl Sidecar {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let executor = Executor::new(generation.project.tools.clone(), state.clone())?;
         let fleet = Fleet::new(state.clone())?;
-        fleet.configure(&generation.project.config.agents, &generation.project.policy);
+        fleet.configure(
+            &generation.project.config.agents,
+            &generation.project.policy,
+        );
         Ok(Arc::new(Self {
             models: Models::new(&token)?,
             token,
@@ -137,14 +161,24 @@ impl Sidecar {
     pub async fn switch_to(&self, project: Project) -> Result<Arc<Generation>> {
         let previous = self.current();
         if project.config.state != previous.project.config.state {
-            return Err(project.file.error_at("state", "a change to `state` needs a restart of the sidecar").into());
+            return Err(project
+                .file
+                .error_at(
+                    "state",
+                    "a change to `state` needs a restart of the sidecar",
+                )
+                .into());
         }
         let generation = build(project, Some(Arc::clone(&previous)), &self.loader).await?;
         self.executor.reload(generation.project.tools.clone())?;
-        self.fleet.configure(&generation.project.config.agents, &generation.project.policy);
+        self.fleet.configure(
+            &generation.project.config.agents,
+            &generation.project.policy,
+        );
         let mut earlier = self.earlier.lock();
         earlier.push_front(previous);
-        // Many edits leave the bundle as it is, and only a bundle's newest generation is ever looked up.
+        // Many edits leave the bundle as it is, and only a bundle's newest generation is ever
+        // looked up.
         earlier.retain(|kept| kept.bundle.id != generation.bundle.id);
         earlier.truncate(KEPT_GENERATIONS);
         self.current.send_replace(Arc::clone(&generation));
@@ -169,33 +203,47 @@ impl Sidecar {
     /// The current generation and those kept before it, newest first.
     pub fn kept(&self) -> Vec<Arc<Generation>> {
         let earlier = self.earlier.lock();
-        [self.current()].into_iter().chain(earlier.iter().cloned()).collect()
+        [self.current()]
+            .into_iter()
+            .chain(earlier.iter().cloned())
+            .collect()
     }
 
     /// The ids of their bundles.
     pub fn held(&self) -> Vec<String> {
-        self.kept().iter().map(|generation| generation.bundle.id.clone()).collect()
+        self.kept()
+            .iter()
+            .map(|generation| generation.bundle.id.clone())
+            .collect()
     }
 
-    /// Lets go of earlier generations that are neither run nor pinned, and so of their models and knowledge. The newest
-    /// stays for a rollback.
+    /// Lets go of earlier generations that are neither run nor pinned, and so of their models and
+    /// knowledge. The newest stays for a rollback.
     pub fn forget_unused(&self, pinned: Option<&str>) {
         let is_used = |id: &str| pinned == Some(id) || self.proxies.workers_running(id) > 0;
         let mut is_newest = true;
-        self.earlier.lock().retain(|generation| std::mem::take(&mut is_newest) || is_used(&generation.bundle.id));
+        self.earlier
+            .lock()
+            .retain(|generation| std::mem::take(&mut is_newest) || is_used(&generation.bundle.id));
     }
 
     /// Runs CPU-bound work, one job a core, and refuses at once when too many are waiting.
-    pub async fn compute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
         let unavailable = |why: &str| Refusal::new(Cause::Unavailable, why);
-        let place =
-            Arc::clone(&self.queue).try_acquire_owned().map_err(|_| unavailable("the sidecar is overloaded"))?;
+        let place = Arc::clone(&self.queue)
+            .try_acquire_owned()
+            .map_err(|_| unavailable("the sidecar is overloaded"))?;
         let core = Arc::clone(&self.cores).acquire_owned().await;
         let job = move || {
             let _held = (place, core);
             job()
         };
-        tokio::task::spawn_blocking(job).await.map_err(|_| unavailable("the sidecar failed; its log says why"))
+        tokio::task::spawn_blocking(job)
+            .await
+            .map_err(|_| unavailable("the sidecar failed; its log says why"))
     }
 }
 

@@ -18,7 +18,10 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
 const DEFAULT_LOG: &str = "warn,signalbox=info,tk_encode=error";
-const ENDPOINT_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+const ENDPOINT_VARIABLES: [&str; 2] = [
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+];
 
 /// Dropping it sends the spans that still wait.
 pub struct Telemetry(Option<SdkTracerProvider>);
@@ -26,12 +29,19 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 impl Telemetry {
     /// Call it outside the async runtime: the exporter has a blocking client.
     pub fn start() -> Result<Self> {
-        let provider = ENDPOINT_VARIABLES.into_iter().any(is_set).then(provider).transpose()?;
+        let provider = ENDPOINT_VARIABLES
+            .into_iter()
+            .any(is_set)
+            .then(provider)
+            .transpose()?;
         let logs = fmt::layer()
             .with_writer(LogWriter::default)
             .with_ansi(std::io::stderr().is_terminal())
             .with_target(false)
-            .with_filter(EnvFilter::try_from_env("SIGNALBOX_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG)));
+            .with_filter(
+                EnvFilter::try_from_env("SIGNALBOX_LOG")
+                    .unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG)),
+            );
         let spans = provider.as_ref().map(|provider| {
             tracing_opentelemetry::layer()
                 .with_tracer(provider.tracer("signalbox"))
@@ -39,7 +49,9 @@ impl Telemetry {
                 .with_threads(false)
                 .with_tracked_inactivity(false)
                 // Our own spans and no events, so that no log line leaves with a trace.
-                .with_filter(filter_fn(|it| it.is_span() && it.target().starts_with("signalbox")))
+                .with_filter(filter_fn(|it| {
+                    it.is_span() && it.target().starts_with("signalbox")
+                }))
         });
         tracing_subscriber::registry().with(logs).with(spans).init();
         Ok(Self(provider))
@@ -59,18 +71,34 @@ fn is_set(variable: &str) -> bool {
 }
 
 fn provider() -> Result<SdkTracerProvider> {
-    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build().context("cannot export spans")?;
+    let exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .build()
+        .context("cannot export spans")?;
     let resource = Resource::builder();
-    let resource = if is_set("OTEL_SERVICE_NAME") { resource } else { resource.with_service_name("signalbox") };
-    let builder = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
+    let resource = if is_set("OTEL_SERVICE_NAME") {
+        resource
+    } else {
+        resource.with_service_name("signalbox")
+    };
+    let builder = SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_resource(resource.build());
     // The mesh decides what is sampled. Polls and probes have no parent, and would drown the rest.
-    Ok(builder.with_sampler(Sampler::ParentBased(Sampler::AlwaysOff.into())).build())
+    Ok(builder
+        .with_sampler(Sampler::ParentBased(Sampler::AlwaysOff.into()))
+        .build())
 }
 
-/// Makes `span` a child of the context in `headers`, and leaves its own there for the calls that the handler makes.
+/// Makes `span` a child of the context in `headers`, and leaves its own there for the calls that
+/// the handler makes.
 pub fn join(span: &Span, headers: &mut HeaderMap) {
     let propagator = TraceContextPropagator::new();
-    if headers.contains_key("traceparent") && span.set_parent(propagator.extract(&HeaderExtractor(headers))).is_ok() {
+    if headers.contains_key("traceparent")
+        && span
+            .set_parent(propagator.extract(&HeaderExtractor(headers)))
+            .is_ok()
+    {
         propagator.inject_context(&span.context(), &mut HeaderInjector(headers));
     }
 }

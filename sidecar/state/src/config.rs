@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use signalbox_files::Secret;
 
-/// Where quotas, breakers, idempotency keys, caches, memory and leases live. In this process unless `redis` is set.
+/// Where quotas, breakers, idempotency keys, caches, memory and leases live. In this process unless
+/// `redis` is set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct StateConfig {

@@ -1,4 +1,5 @@
-//! The Redis back end. Each operation is one script, so it is atomic, takes one round trip and uses Redis's clock.
+//! The Redis back end. Each operation is one script, so it is atomic, takes one round trip and uses
+//! Redis's clock.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -6,8 +7,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use redis::{
-    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, RedisResult, Script, ScriptInvocation,
-    aio::MultiplexedConnection,
+    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, RedisResult, Script,
+    ScriptInvocation, aio::MultiplexedConnection,
 };
 use tokio::time::{Instant, timeout};
 
@@ -16,7 +17,8 @@ use crate::{
     store::{Admission, Condition, Entry, Error, Limit, SLOTS, Store, bounded},
 };
 
-/// After a failure Redis is left alone for this long, so that an outage does not cost every request a timeout.
+/// After a failure Redis is left alone for this long, so that an outage does not cost every request
+/// a timeout.
 pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Part of every key, so that replicas which store things differently never read each other's.
 const FORMAT_VERSION: u32 = 1;
@@ -36,10 +38,16 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(url: &str, config: &StateConfig) -> Result<Self, Error> {
-        let invalid = |error| Error::Config(format!("`redis` is not a URL like redis://host:6379 ({error})"));
+        let invalid = |error| {
+            Error::Config(format!(
+                "`redis` is not a URL like redis://host:6379 ({error})"
+            ))
+        };
         let mut info = url.into_connection_info().map_err(invalid)?;
         if let Some(password) = &config.password {
-            let password = password.reveal().map_err(|error| Error::Config(error.to_string()))?;
+            let password = password
+                .reveal()
+                .map_err(|error| Error::Config(error.to_string()))?;
             let settings = info.redis_settings().clone().set_password(password);
             info = info.set_redis_settings(settings);
         }
@@ -90,8 +98,16 @@ impl Shared {
             return Ok(connection.clone());
         }
         // `run` holds the one deadline.
-        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        Ok(slot.insert(self.client.get_multiplexed_async_connection_with_config(&config).await?).clone())
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        Ok(slot
+            .insert(
+                self.client
+                    .get_multiplexed_async_connection_with_config(&config)
+                    .await?,
+            )
+            .clone())
     }
 }
 
@@ -103,10 +119,18 @@ fn millis(lifetime: Duration) -> u64 {
 impl Store for Shared {
     async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
         let found: Option<(Vec<u8>, u64)> = self.run(&GET.key(self.key("value", key))).await?;
-        Ok(found.map(|(value, ttl)| Entry { value: value.into(), ttl: Duration::from_millis(ttl) }))
+        Ok(found.map(|(value, ttl)| Entry {
+            value: value.into(),
+            ttl: Duration::from_millis(ttl),
+        }))
     }
 
-    async fn write(&self, key: &str, when: Condition<'_>, new: Option<(&[u8], Duration)>) -> Result<bool, Error> {
+    async fn write(
+        &self,
+        key: &str,
+        when: Condition<'_>,
+        new: Option<(&[u8], Duration)>,
+    ) -> Result<bool, Error> {
         let (condition, expected): (_, &[u8]) = match when {
             Condition::Always => ("always", b""),
             Condition::Holds(None) => ("absent", b""),
@@ -120,20 +144,44 @@ impl Store for Shared {
         self.run(&script).await
     }
 
-    async fn count(&self, limits: &[Limit<'_>], cost: u64, enforce: bool) -> Result<Admission, Error> {
+    async fn count(
+        &self,
+        limits: &[Limit<'_>],
+        cost: u64,
+        enforce: bool,
+    ) -> Result<Admission, Error> {
         let mut script = COUNT.arg(cost);
         script.arg(u8::from(enforce)).arg(SLOTS);
         for limit in limits {
-            script.key(self.key("window", limit.key)).arg(limit.limit).arg(millis(limit.window));
+            script
+                .key(self.key("window", limit.key))
+                .arg(limit.limit)
+                .arg(millis(limit.window));
         }
         Ok(match self.run(&script).await? {
             0 => Admission::Admitted,
-            wait => Admission::Refused { retry_after: Duration::from_millis(wait) },
+            wait => Admission::Refused {
+                retry_after: Duration::from_millis(wait),
+            },
         })
     }
 
-    async fn set_field(&self, key: &str, field: &str, value: &[u8], ttl: Duration, max: usize) -> Result<bool, Error> {
-        self.run(self.on_map(key, "set").arg(field).arg(value).arg(millis(ttl)).arg(max)).await
+    async fn set_field(
+        &self,
+        key: &str,
+        field: &str,
+        value: &[u8],
+        ttl: Duration,
+        max: usize,
+    ) -> Result<bool, Error> {
+        self.run(
+            self.on_map(key, "set")
+                .arg(field)
+                .arg(value)
+                .arg(millis(ttl))
+                .arg(max),
+        )
+        .await
     }
 
     async fn delete_field(&self, key: &str, field: &str) -> Result<(), Error> {
@@ -143,6 +191,9 @@ impl Store for Shared {
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error> {
         let mut fields: Vec<(String, Vec<u8>)> = self.run(&self.on_map(key, "list")).await?;
         fields.sort_unstable();
-        Ok(fields.into_iter().map(|(name, value)| (name, value.into())).collect())
+        Ok(fields
+            .into_iter()
+            .map(|(name, value)| (name, value.into()))
+            .collect())
     }
 }

@@ -11,8 +11,8 @@ pub const MAX_VALUE_BYTES: usize = 1 << 20;
 pub const MAX_FIELDS: usize = 10_000;
 /// Longer lifetimes and windows are cut to this, so that no clock can overflow.
 const MAX_LIFETIME: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
-/// Costs that fall in the same 64th of a window expire together, with the last of them. That bounds a window's
-/// memory, and errs only towards refusing.
+/// Costs that fall in the same 64th of a window expire together, with the last of them. That bounds
+/// a window's memory, and errs only towards refusing.
 pub(crate) const SLOTS: u32 = 64;
 
 /// Why an operation failed.
@@ -75,15 +75,36 @@ pub(crate) enum Condition<'a> {
 pub(crate) trait Store: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Entry>, Error>;
     /// Stores `new`, or deletes when there is none, and says whether the condition held.
-    async fn write(&self, key: &str, when: Condition<'_>, new: Option<(&[u8], Duration)>) -> Result<bool, Error>;
-    async fn count(&self, limits: &[Limit<'_>], cost: u64, enforce: bool) -> Result<Admission, Error>;
-    async fn set_field(&self, key: &str, field: &str, value: &[u8], ttl: Duration, max: usize) -> Result<bool, Error>;
+    async fn write(
+        &self,
+        key: &str,
+        when: Condition<'_>,
+        new: Option<(&[u8], Duration)>,
+    ) -> Result<bool, Error>;
+    async fn count(
+        &self,
+        limits: &[Limit<'_>],
+        cost: u64,
+        enforce: bool,
+    ) -> Result<Admission, Error>;
+    async fn set_field(
+        &self,
+        key: &str,
+        field: &str,
+        value: &[u8],
+        ttl: Duration,
+        max: usize,
+    ) -> Result<bool, Error>;
     async fn delete_field(&self, key: &str, field: &str) -> Result<(), Error>;
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error>;
 }
 
 pub(crate) fn check_size(value: &[u8]) -> Result<(), Error> {
-    if value.len() > MAX_VALUE_BYTES { Err(Error::TooLarge(value.len())) } else { Ok(()) }
+    if value.len() > MAX_VALUE_BYTES {
+        Err(Error::TooLarge(value.len()))
+    } else {
+        Ok(())
+    }
 }
 
 /// A lifetime that both back ends can represent.

@@ -19,8 +19,8 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Below the five seconds after which common servers close an idle connection. A write sent just as they do so would
-/// have an unknown outcome.
+/// Below the five seconds after which common servers close an idle connection. A write sent just as
+/// they do so would have an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
@@ -40,7 +40,8 @@ pub(crate) struct Request<'a> {
     pub caller: &'a Caller,
     pub credential: Option<&'a str>,
     pub idempotency_key: Option<&'a str>,
-    /// A little before the executor drops the attempt, so that an adapter which knows more can say so first.
+    /// A little before the executor drops the attempt, so that an adapter which knows more can say
+    /// so first.
     pub deadline: Instant,
 }
 
@@ -78,7 +79,11 @@ impl Connections {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .build()?;
-        Ok(Self { http, postgres: sql::Pools::default(), mcp: mcp::Sessions::default() })
+        Ok(Self {
+            http,
+            postgres: sql::Pools::default(),
+            mcp: mcp::Sessions::default(),
+        })
     }
 }
 
@@ -104,10 +109,18 @@ impl Adapter {
 
     pub fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
         for (pointer, template) in self.templates() {
-            template.arguments().try_for_each(|name| spec.ensure_argument(name, &pointer))?;
-            // A template is left out when its argument is, and a model must not be able to drop an identity that way.
-            let has_identity = template.parts().iter().any(|part| matches!(part, Part::Tenant | Part::User))
-                || template.arguments().any(|name| spec.bind.contains_key(name));
+            template
+                .arguments()
+                .try_for_each(|name| spec.ensure_argument(name, &pointer))?;
+            // A template is left out when its argument is, and a model must not be able to drop an
+            // identity that way.
+            let has_identity = template
+                .parts()
+                .iter()
+                .any(|part| matches!(part, Part::Tenant | Part::User))
+                || template
+                    .arguments()
+                    .any(|name| spec.bind.contains_key(name));
             let is_always_sent = template.arguments().all(|name| spec.requires(name));
             ensure(
                 is_always_sent || !has_identity,
@@ -132,18 +145,30 @@ impl Adapter {
         }
     }
 
-    pub async fn send(&self, request: Request<'_>, connections: &Connections) -> Result<Reply, Failure> {
+    pub async fn send(
+        &self,
+        request: Request<'_>,
+        connections: &Connections,
+    ) -> Result<Reply, Failure> {
         // Boxed, so that every call does not carry the largest adapter's state.
         match self {
             Self::Http(http) => Box::pin(http.send(request, &connections.http)).await,
-            Self::Sql(sql) => Box::pin(sql.send(request, &connections.postgres)).await.map(Reply::Done),
+            Self::Sql(sql) => Box::pin(sql.send(request, &connections.postgres))
+                .await
+                .map(Reply::Done),
             Self::Process(process) => Box::pin(process.send(request)).await.map(Reply::Done),
-            Self::Mcp(mcp) => Box::pin(mcp.send(request, connections)).await.map(Reply::Done),
+            Self::Mcp(mcp) => Box::pin(mcp.send(request, connections))
+                .await
+                .map(Reply::Done),
         }
     }
 }
 
 /// The templates of a map at `pointer`, each with its own key.
-fn entries<'a>(pointer: &str, map: &'a BTreeMap<String, Template>) -> impl Iterator<Item = (String, &'a Template)> {
-    map.iter().map(move |(name, template)| (format!("{pointer}/{name}"), template))
+fn entries<'a>(
+    pointer: &str,
+    map: &'a BTreeMap<String, Template>,
+) -> impl Iterator<Item = (String, &'a Template)> {
+    map.iter()
+        .map(move |(name, template)| (format!("{pointer}/{name}"), template))
 }

@@ -21,11 +21,17 @@ pub struct Call {
 impl Call {
     /// A call with no idempotency key and no deadline but the tool's own.
     pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
-        Self { tool: tool.into(), arguments, idempotency_key: None, deadline: None }
+        Self {
+            tool: tool.into(),
+            arguments,
+            idempotency_key: None,
+            deadline: None,
+        }
     }
 }
 
-/// Who calls, as verified outside the model's reach. The default is anonymous, and may use every tool.
+/// Who calls, as verified outside the model's reach. The default is anonymous, and may use every
+/// tool.
 #[derive(Debug, Clone, Default)]
 pub struct Caller {
     /// The verified tenant.
@@ -43,8 +49,14 @@ pub struct Caller {
 impl Caller {
     /// The same caller, with only those of its tools that are among `names`.
     pub fn narrowed_to(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let tools = names.into_iter().filter(|name| self.tools.allows(name.as_ref())).collect();
-        Self { tools, ..self.clone() }
+        let tools = names
+            .into_iter()
+            .filter(|name| self.tools.allows(name.as_ref()))
+            .collect();
+        Self {
+            tools,
+            ..self.clone()
+        }
     }
 }
 
@@ -70,6 +82,11 @@ impl Grant {
 
 impl<S: AsRef<str>> FromIterator<S> for Grant {
     fn from_iter<I: IntoIterator<Item = S>>(names: I) -> Self {
-        Self::Only(Arc::new(names.into_iter().map(|name| name.as_ref().to_owned()).collect()))
+        Self::Only(Arc::new(
+            names
+                .into_iter()
+                .map(|name| name.as_ref().to_owned())
+                .collect(),
+        ))
     }
 }

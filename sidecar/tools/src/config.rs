@@ -28,7 +28,8 @@ pub struct ToolsConfig {
     pub audit: AuditConfig,
     /// How long an idempotency key is remembered, in seconds.
     pub idempotency_ttl_s: NonZeroU64,
-    /// Compares descriptors with their live schemas this often, in seconds, and sets `signalbox_tool_drift`.
+    /// Compares descriptors with their live schemas this often, in seconds, and sets
+    /// `signalbox_tool_drift`.
     pub drift_interval_s: Option<NonZeroU64>,
 }
 
@@ -50,11 +51,14 @@ impl Default for ToolsConfig {
 
 impl ToolsConfig {
     pub(crate) fn quota_of(&self, tenant: Option<&str>) -> Option<&Quota> {
-        tenant.and_then(|tenant| self.tenant_quotas.get(tenant)).or(self.tenant_quota.as_ref())
+        tenant
+            .and_then(|tenant| self.tenant_quotas.get(tenant))
+            .or(self.tenant_quota.as_ref())
     }
 }
 
-/// One secret for everybody, or one for each tenant. Never both, so nothing can fall back from one to the other.
+/// One secret for everybody, or one for each tenant. Never both, so nothing can fall back from one
+/// to the other.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Credential {
@@ -70,7 +74,9 @@ impl Credential {
             Self::Env(env) => Secret { env: env.clone() }.reveal(),
             Self::Tenants(secrets) => secrets.get(tenant?)?.reveal(),
         };
-        revealed.inspect_err(|error| tracing::warn!(%error, "a tool's credential is missing")).ok()
+        revealed
+            .inspect_err(|error| tracing::warn!(%error, "a tool's credential is missing"))
+            .ok()
     }
 }
 
@@ -86,7 +92,11 @@ pub struct Quota {
 
 impl Quota {
     pub(crate) fn limit<'a>(&self, key: &'a str) -> Limit<'a> {
-        Limit { key, limit: self.calls, window: Duration::from_secs(self.window_s.get()) }
+        Limit {
+            key,
+            limit: self.calls,
+            window: Duration::from_secs(self.window_s.get()),
+        }
     }
 }
 
@@ -102,7 +112,10 @@ pub struct SelectionConfig {
 
 impl Default for SelectionConfig {
     fn default() -> Self {
-        Self { above: 30, keep: 12 }
+        Self {
+            above: 30,
+            keep: 12,
+        }
     }
 }
 
@@ -120,6 +133,10 @@ pub struct AuditConfig {
 
 impl Default for AuditConfig {
     fn default() -> Self {
-        Self { path: None, key: None, max_mb: 256 }
+        Self {
+            path: None,
+            key: None,
+            max_mb: 256,
+        }
     }
 }

@@ -33,7 +33,8 @@ pub struct Descriptor {
     /// Requests that call for this tool. They help selection, and no model sees them.
     #[serde(default)]
     pub(crate) examples: Vec<String>,
-    /// The arguments, as the JSON Schema of an object. Undeclared ones are refused unless the schema allows them.
+    /// The arguments, as the JSON Schema of an object. Undeclared ones are refused unless the
+    /// schema allows them.
     #[serde(default = "no_parameters")]
     pub(crate) parameters: Value,
     /// What the result holds, for the model: a sentence, or a note on each field.
@@ -136,17 +137,28 @@ pub(crate) struct Flaw {
 
 impl Flaw {
     pub fn new(pointer: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self { pointer: pointer.into(), cause: cause.into() }
+        Self {
+            pointer: pointer.into(),
+            cause: cause.into(),
+        }
     }
 }
 
 pub(crate) fn ensure(holds: bool, pointer: &str, cause: impl Into<String>) -> Result<(), Flaw> {
-    if holds { Ok(()) } else { Err(Flaw::new(pointer, cause)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Flaw::new(pointer, cause))
+    }
 }
 
 pub(crate) fn ensure_within(value: u64, pointer: &str, least: u64, most: u64) -> Result<(), Flaw> {
     let key = pointer.replace('/', ".");
-    ensure((least..=most).contains(&value), pointer, format!("`{key}` is {value}; it must be from {least} to {most}"))
+    ensure(
+        (least..=most).contains(&value),
+        pointer,
+        format!("`{key}` is {value}; it must be from {least} to {most}"),
+    )
 }
 
 impl Descriptor {
@@ -156,42 +168,70 @@ impl Descriptor {
             (None, Some(sql), None, None) => Ok(Adapter::Sql(sql.clone())),
             (None, None, Some(process), None) => Ok(Adapter::Process(process.clone())),
             (None, None, None, Some(mcp)) => Ok(Adapter::Mcp(mcp.clone())),
-            _ => Err(Flaw::new("name", "a tool needs exactly one of `http`, `sql`, `process` and `mcp`")),
+            _ => Err(Flaw::new(
+                "name",
+                "a tool needs exactly one of `http`, `sql`, `process` and `mcp`",
+            )),
         }
     }
 
     /// The schemas of the declared parameters.
     pub(crate) fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.parameters["properties"].as_object().into_iter().flatten()
+        self.parameters["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
     }
 
     /// Every argument that a call can have.
     pub(crate) fn argument_names(&self) -> impl Iterator<Item = &String> {
-        self.properties().map(|(name, _)| name).chain(self.bind.keys())
+        self.properties()
+            .map(|(name, _)| name)
+            .chain(self.bind.keys())
     }
 
     /// Whether every call has this argument.
     pub(crate) fn requires(&self, argument: &str) -> bool {
         self.bind.contains_key(argument)
-            || self.parameters["required"].as_array().is_some_and(|names| names.iter().any(|name| name == argument))
+            || self.parameters["required"]
+                .as_array()
+                .is_some_and(|names| names.iter().any(|name| name == argument))
     }
 
     pub(crate) fn ensure_argument(&self, name: &str, pointer: &str) -> Result<(), Flaw> {
         if self.argument_names().any(|known| known == name) {
             return Ok(());
         }
-        Err(Flaw::new(pointer, signalbox_files::unknown_name("parameter", name, self.argument_names())))
+        Err(Flaw::new(
+            pointer,
+            signalbox_files::unknown_name("parameter", name, self.argument_names()),
+        ))
     }
 
     /// Checks all that does not depend on the adapter or on other files.
     pub(crate) fn check(&self) -> Result<(), Flaw> {
         let is_name = (1..=64).contains(&self.name.len())
             && self.name.starts_with(|c| c != '.')
-            && self.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        ensure(is_name, "name", "a tool's name is 1 to 64 letters, digits, `_` and `-`")?;
-        ensure(!self.summary.trim().is_empty(), "summary", "say what the tool does")?;
+            && self
+                .name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        ensure(
+            is_name,
+            "name",
+            "a tool's name is 1 to 64 letters, digits, `_` and `-`",
+        )?;
+        ensure(
+            !self.summary.trim().is_empty(),
+            "summary",
+            "say what the tool does",
+        )?;
         let is_object = self.parameters["type"] == "object";
-        ensure(is_object, "parameters", "`parameters` must be a JSON Schema with `type: object`")?;
+        ensure(
+            is_object,
+            "parameters",
+            "`parameters` must be a JSON Schema with `type: object`",
+        )?;
         ensure_within(self.timeout_ms, "timeout_ms", 1, MAX_TIMEOUT_MS)?;
         if let Some(attempt) = self.attempt_timeout_ms {
             ensure_within(attempt, "attempt_timeout_ms", 1, self.timeout_ms)?;
@@ -200,7 +240,9 @@ impl Descriptor {
         ensure_within(self.max_concurrency, "max_concurrency", 1, 10_000)?;
         self.breaker.check()?;
         self.result.check()?;
-        self.maintenance.iter().try_for_each(MaintenanceWindow::check)?;
+        self.maintenance
+            .iter()
+            .try_for_each(MaintenanceWindow::check)?;
         self.cache.iter().try_for_each(|cache| cache.check(self))
     }
 }

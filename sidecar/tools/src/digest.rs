@@ -36,5 +36,7 @@ fn absorb_text(hasher: &mut Hasher, kind: u8, text: &str) {
 }
 
 fn begin(hasher: &mut Hasher, kind: u8, length: usize) {
-    hasher.update(&[kind]).update(&(length as u64).to_le_bytes());
+    hasher
+        .update(&[kind])
+        .update(&(length as u64).to_le_bytes());
 }

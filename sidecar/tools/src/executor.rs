@@ -1,5 +1,6 @@
-//! Runs calls. This file is the outside of a call: permission, validation, idempotency, fallback and the record.
-//! [`invocation`] is the inside, for one tool: cache, breaker, quota, execution and shaping.
+//! Runs calls. This file is the outside of a call: permission, validation, idempotency, fallback
+//! and the record. [`invocation`] is the inside, for one tool: cache, breaker, quota, execution and
+//! shaping.
 
 pub(crate) mod audit;
 mod breaker;
@@ -27,8 +28,8 @@ use self::{
     slots::Slots,
 };
 use crate::{
-    Call, Caller, Error, Outcome, Registry, Status, Tool, adapter::Connections, failure::Failure, select::Selector,
-    shape::count_tokens,
+    Call, Caller, Error, Outcome, Registry, Status, Tool, adapter::Connections, failure::Failure,
+    select::Selector, shape::count_tokens,
 };
 
 /// Runs calls and selects tools. Clones are cheap and share everything.
@@ -39,7 +40,8 @@ pub struct Executor(Arc<Shared>);
 struct Shared {
     loaded: ArcSwap<Loaded>,
     state: State,
-    /// For breakers and caches, which are better kept by each replica than not at all while Redis is down.
+    /// For breakers and caches, which are better kept by each replica than not at all while Redis
+    /// is down.
     lenient_state: State,
     connections: Connections,
     flights: Flights,
@@ -58,20 +60,33 @@ impl Loaded {
     fn new(registry: Registry, previous: Option<&Self>) -> Result<Self, Error> {
         let slots_of = |tool: &Arc<Tool>| {
             let cap = tool.spec.max_concurrency as usize;
-            let kept = previous.and_then(|loaded| loaded.slots.get(tool.name())).filter(|slots| slots.cap() == cap);
-            (tool.name().to_owned(), kept.cloned().unwrap_or_else(|| Slots::new(tool.name(), cap).into()))
+            let kept = previous
+                .and_then(|loaded| loaded.slots.get(tool.name()))
+                .filter(|slots| slots.cap() == cap);
+            (
+                tool.name().to_owned(),
+                kept.cloned()
+                    .unwrap_or_else(|| Slots::new(tool.name(), cap).into()),
+            )
         };
-        let audit = match previous.filter(|loaded| loaded.registry.config().audit == registry.config().audit) {
+        let audit = match previous
+            .filter(|loaded| loaded.registry.config().audit == registry.config().audit)
+        {
             Some(loaded) => loaded.audit.clone(),
             None => AuditLog::open(&registry.config().audit, registry.base_dir())?.into(),
         };
         let selector = Selector::new(registry.clone()).into();
-        Ok(Self { slots: registry.tools().map(slots_of).collect(), audit, selector, registry })
+        Ok(Self {
+            slots: registry.tools().map(slots_of).collect(),
+            audit,
+            selector,
+            registry,
+        })
     }
 }
 
-/// The deadline for a step inside one that ends at `outer`: a little sooner, so that the innermost fires first and
-/// the step around it has time to say what happened.
+/// The deadline for a step inside one that ends at `outer`: a little sooner, so that the innermost
+/// fires first and the step around it has time to say what happened.
 fn inside(outer: Instant) -> Instant {
     const MARGIN: Duration = Duration::from_millis(20);
     outer - (outer.saturating_duration_since(Instant::now()) / 20).min(MARGIN)
@@ -90,8 +105,9 @@ impl Executor {
         })))
     }
 
-    /// Swaps the registry. Breakers, quotas, connections and the cached results of unchanged tools are kept, and
-    /// calls in flight end as they began. The index of tools is rebuilt in the background.
+    /// Swaps the registry. Breakers, quotas, connections and the cached results of unchanged tools
+    /// are kept, and calls in flight end as they began. The index of tools is rebuilt in the
+    /// background.
     pub fn reload(&self, registry: Registry) -> Result<(), Error> {
         let loaded = Loaded::new(registry, Some(&self.0.loaded.load()))?;
         let selector = loaded.selector.clone();
@@ -101,7 +117,8 @@ impl Executor {
         Ok(())
     }
 
-    /// Loads the tokenizer, and the embedder and index if they will be needed, so that no call waits for them.
+    /// Loads the tokenizer, and the embedder and index if they will be needed, so that no call
+    /// waits for them.
     pub async fn warm_up(&self) -> Result<(), Error> {
         let loaded = self.0.loaded.load_full();
         let job = tokio::task::spawn_blocking(move || {
@@ -127,26 +144,45 @@ impl Executor {
         &self.0.connections
     }
 
-    /// The tools to offer for `query`: of those that the caller may use and that are in service, the `k` most
-    /// relevant, best first. With no `k`, the config's `selection` decides whether any are left out.
+    /// The tools to offer for `query`: of those that the caller may use and that are in service,
+    /// the `k` most relevant, best first. With no `k`, the config's `selection` decides whether any
+    /// are left out.
     pub async fn select(&self, query: &str, k: Option<usize>, caller: &Caller) -> Vec<Arc<Tool>> {
         let loaded = self.0.loaded.load_full();
         let open = breaker::open_tools(&self.0.lenient_state, caller.tenant.as_deref()).await;
         let now = Timestamp::now();
-        let is_up = |tool: &Tool| !open.contains(tool.name()) && tool.maintenance_left(now).is_none();
+        let is_up =
+            |tool: &Tool| !open.contains(tool.name()) && tool.maintenance_left(now).is_none();
         let is_offered = |tool: &Arc<Tool>| {
-            let fallback = || tool.spec.fallback.as_ref().and_then(|name| loaded.registry.get(name));
+            let fallback = || {
+                tool.spec
+                    .fallback
+                    .as_ref()
+                    .and_then(|name| loaded.registry.get(name))
+            };
             tool.is_usable_by(caller)
-                && (is_up(tool) || fallback().is_some_and(|other| other.is_usable_by(caller) && is_up(other)))
+                && (is_up(tool)
+                    || fallback().is_some_and(|other| other.is_usable_by(caller) && is_up(other)))
         };
-        loaded.selector.choose(query, k, loaded.registry.tools().map(is_offered).collect()).await
+        loaded
+            .selector
+            .choose(query, k, loaded.registry.tools().map(is_offered).collect())
+            .await
     }
 
     /// The tools whose shared breaker is open, or that are under maintenance.
     pub async fn out_of_service(&self) -> Vec<String> {
-        let (open, now) = (breaker::open_tools(&self.0.lenient_state, None).await, Timestamp::now());
-        let is_down = |tool: &&Arc<Tool>| open.contains(tool.name()) || tool.maintenance_left(now).is_some();
-        self.registry().tools().filter(is_down).map(|tool| tool.name().to_owned()).collect()
+        let (open, now) = (
+            breaker::open_tools(&self.0.lenient_state, None).await,
+            Timestamp::now(),
+        );
+        let is_down =
+            |tool: &&Arc<Tool>| open.contains(tool.name()) || tool.maintenance_left(now).is_some();
+        self.registry()
+            .tools()
+            .filter(is_down)
+            .map(|tool| tool.name().to_owned())
+            .collect()
     }
 
     /// Runs one call. It ends by its deadline, and whatever goes wrong is an outcome.
@@ -155,13 +191,24 @@ impl Executor {
     ))]
     pub async fn call(&self, call: Call, caller: &Caller) -> Outcome {
         let loaded = self.0.loaded.load_full();
-        if loaded.registry.get(&call.tool).is_none_or(|tool| tool.is_idempotent()) {
+        if loaded
+            .registry
+            .get(&call.tool)
+            .is_none_or(|tool| tool.is_idempotent())
+        {
             return self.0.recorded(&loaded, &call, caller).await;
         }
-        // A write runs to its end even if the caller leaves, so that its outcome is kept under its key.
+        // A write runs to its end even if the caller leaves, so that its outcome is kept under its
+        // key.
         let (shared, caller) = (self.0.clone(), caller.clone());
         let write = tokio::spawn(async move { shared.recorded(&loaded, &call, &caller).await });
-        let lost = |_| Attempted::from(Failure::unknown(Status::OutcomeUnknown, "The call was interrupted.")).outcome;
+        let lost = |_| {
+            Attempted::from(Failure::unknown(
+                Status::OutcomeUnknown,
+                "The call was interrupted.",
+            ))
+            .outcome
+        };
         write.await.unwrap_or_else(lost)
     }
 }
@@ -171,16 +218,27 @@ impl Shared {
         let tool = loaded.registry.get(&call.tool);
         let recorder = Recorder::start(&loaded.audit, tool.map(|tool| &**tool), call, caller);
         let attempted = match tool {
-            Some(tool) => self.at_most_once(loaded, tool, call, caller).await.unwrap_or_else(Attempted::from),
+            Some(tool) => self
+                .at_most_once(loaded, tool, call, caller)
+                .await
+                .unwrap_or_else(Attempted::from),
             None => {
-                let granted = loaded.registry.names().filter(|name| caller.tools.allows(name));
-                Failure::not_sent(Status::UnknownTool, unknown_name("tool", recorder.tool(), granted)).into()
+                let granted = loaded
+                    .registry
+                    .names()
+                    .filter(|name| caller.tools.allows(name));
+                Failure::not_sent(
+                    Status::UnknownTool,
+                    unknown_name("tool", recorder.tool(), granted),
+                )
+                .into()
             }
         };
         recorder.finish(attempted)
     }
 
-    /// One claim covers the tool and its fallback, or a repeated key could reach first one and then the other.
+    /// One claim covers the tool and its fallback, or a repeated key could reach first one and then
+    /// the other.
     async fn at_most_once(
         &self,
         loaded: &Loaded,
@@ -189,7 +247,9 @@ impl Shared {
         caller: &Caller,
     ) -> Result<Attempted, Failure> {
         let invocation = Invocation::admit(self, loaded, tool, call, caller)?;
-        let Some(key) = &invocation.idempotency_key else { return Ok(self.or_stand_in(&invocation, call).await) };
+        let Some(key) = &invocation.idempotency_key else {
+            return Ok(self.or_stand_in(&invocation, call).await);
+        };
         let ttl = Duration::from_secs(loaded.registry.config().idempotency_ttl_s.get());
         let ledger = Ledger::new(&self.state, key, &call.arguments, tool.is_idempotent(), ttl);
         if let Claim::Repeated(outcome) = ledger.claim(invocation.deadline).await? {
@@ -202,21 +262,35 @@ impl Shared {
 
     /// The tool's own outcome or, while it is down, its fallback's or a stale result.
     async fn or_stand_in(&self, invocation: &Invocation<'_>, call: &Call) -> Attempted {
-        let Invocation { loaded, tool, caller, .. } = *invocation;
+        let Invocation {
+            loaded,
+            tool,
+            caller,
+            ..
+        } = *invocation;
         let first = invocation.run().await;
         if !first.outcome.status.is_outage() {
             return first;
         }
-        let fallback = tool.spec.fallback.as_ref().and_then(|name| loaded.registry.get(name));
+        let fallback = tool
+            .spec
+            .fallback
+            .as_ref()
+            .and_then(|name| loaded.registry.get(name));
         if (tool.is_idempotent() || !first.sent)
-            && let Some(Ok(fallback)) = fallback.map(|other| Invocation::admit(self, loaded, other, call, caller))
+            && let Some(Ok(fallback)) =
+                fallback.map(|other| Invocation::admit(self, loaded, other, call, caller))
         {
             let mut second = Box::pin(fallback.run()).await;
-            // Once a write has gone to the fallback, its outcome is the one that counts, whatever it is.
+            // Once a write has gone to the fallback, its outcome is the one that counts, whatever
+            // it is.
             let has_answered = second.sent && (tool.writes() || !second.outcome.status.is_outage());
             if has_answered || second.outcome.is_ok() {
                 second.outcome.meta.fallback = Some(fallback.tool.name().to_owned());
-                return Attempted { breaker: first.breaker, ..second };
+                return Attempted {
+                    breaker: first.breaker,
+                    ..second
+                };
             }
         }
         match invocation.stale_result().await {

@@ -32,7 +32,14 @@ pub(crate) struct Failure {
 
 impl Failure {
     fn new(status: Status, message: impl Into<String>, reach: Reach) -> Self {
-        Self { status, message: message.into(), details: None, reach, transient: false, retry_after: None }
+        Self {
+            status,
+            message: message.into(),
+            details: None,
+            reach,
+            transient: false,
+            retry_after: None,
+        }
     }
 
     pub fn not_sent(status: Status, message: impl Into<String>) -> Self {
@@ -62,19 +69,31 @@ impl Failure {
     }
 
     pub fn too_large(max_bytes: usize) -> Self {
-        Self::unknown(Status::TooLarge, format!("The tool's reply is over the limit of {max_bytes} bytes."))
+        Self::unknown(
+            Status::TooLarge,
+            format!("The tool's reply is over the limit of {max_bytes} bytes."),
+        )
     }
 
     pub fn transient(self) -> Self {
-        Self { transient: true, ..self }
+        Self {
+            transient: true,
+            ..self
+        }
     }
 
     pub fn retry_after(self, wait: impl Into<Option<Duration>>) -> Self {
-        Self { retry_after: wait.into(), ..self }
+        Self {
+            retry_after: wait.into(),
+            ..self
+        }
     }
 
     pub fn with_details(self, details: Value) -> Self {
-        Self { details: (!details.is_null()).then(|| details.into()), ..self }
+        Self {
+            details: (!details.is_null()).then(|| details.into()),
+            ..self
+        }
     }
 
     /// An outcome's `data`.

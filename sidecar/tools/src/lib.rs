@@ -1,8 +1,9 @@
-//! The tool registry and executor: given a tool's name and arguments, run it reliably and return something that a
-//! model can act on. No planning, no guessing and no business logic.
+//! The tool registry and executor: given a tool's name and arguments, run it reliably and return
+//! something that a model can act on. No planning, no guessing and no business logic.
 //!
-//! A [`Registry`] holds checked descriptors. An [`Executor`] takes each [`Call`] through permission, validation,
-//! cache, breaker, quota, execution, shaping and the audit log, and always answers with an [`Outcome`].
+//! A [`Registry`] holds checked descriptors. An [`Executor`] takes each [`Call`] through
+//! permission, validation, cache, breaker, quota, execution, shaping and the audit log, and always
+//! answers with an [`Outcome`].
 
 mod adapter;
 mod call;

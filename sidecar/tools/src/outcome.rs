@@ -20,11 +20,14 @@ impl Outcome {
         self.status == Status::Ok
     }
 
-    /// The outcome as a model should see it: with what qualifies the result, and without timings and counters.
+    /// The outcome as a model should see it: with what qualifies the result, and without timings
+    /// and counters.
     pub fn for_model(&self) -> Value {
         let mut seen = json!({"status": self.status, "data": self.data});
         if let Value::Object(mut meta) = json!(self.meta) {
-            meta.retain(|name, _| ["stale", "age_s", "cut", "fallback", "retry_after_ms"].contains(&name.as_str()));
+            meta.retain(|name, _| {
+                ["stale", "age_s", "cut", "fallback", "retry_after_ms"].contains(&name.as_str())
+            });
             if !meta.is_empty() {
                 seen["meta"] = meta.into();
             }
@@ -97,7 +100,8 @@ pub struct Cut {
     pub unit: String,
 }
 
-/// Declares each status once: its variant, its name on the wire, its meaning and what a model should do about it.
+/// Declares each status once: its variant, its name on the wire, its meaning and what a model
+/// should do about it.
 macro_rules! statuses {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $advice:expr;)*) => {
         /// `ok`, or the name of a failure.
@@ -119,7 +123,8 @@ macro_rules! statuses {
     };
 }
 
-// A failure that reads as passing makes a model call again and again, so this advice says outright not to.
+// A failure that reads as passing makes a model call again and again, so this advice says outright
+// not to.
 const GIVE_UP: &str = "Do not call this tool again for this request. Use another, or tell the user it is unavailable.";
 
 statuses! {
@@ -170,12 +175,19 @@ statuses! {
 impl Status {
     /// Whether the tool itself misbehaved, which is what a breaker counts.
     pub(crate) fn is_fault(self) -> bool {
-        matches!(self, Self::Unavailable | Self::Timeout | Self::Failed | Self::BadReply | Self::TooLarge)
+        matches!(
+            self,
+            Self::Unavailable | Self::Timeout | Self::Failed | Self::BadReply | Self::TooLarge
+        )
     }
 
     /// Whether the tool is out of service, so that a fallback or a stale result may stand in.
     pub(crate) fn is_outage(self) -> bool {
-        self.is_fault() || matches!(self, Self::CircuitOpen | Self::Maintenance | Self::Overloaded | Self::RateLimited)
+        self.is_fault()
+            || matches!(
+                self,
+                Self::CircuitOpen | Self::Maintenance | Self::Overloaded | Self::RateLimited
+            )
     }
 }
 

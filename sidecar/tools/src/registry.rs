@@ -46,23 +46,47 @@ impl Registry {
             let tool = Tool::new(YamlFile::new(path, &text).parse()?, path, &text, config);
             let tool = Arc::new(tool.map_err(|flaw| locate(path, &flaw))?);
             if let Some(first) = tools.insert(tool.name().to_owned(), tool) {
-                let cause = format!("the tool `{}` is already defined in {}", first.name(), first.path().display());
+                let cause = format!(
+                    "the tool `{}` is already defined in {}",
+                    first.name(),
+                    first.path().display()
+                );
                 return Err(locate(path, &Flaw::new("name", cause)));
             }
         }
-        let registry = Self(Arc::new(Contents { tools, config: config.clone(), base_dir: base_dir.into(), watched }));
+        let registry = Self(Arc::new(Contents {
+            tools,
+            config: config.clone(),
+            base_dir: base_dir.into(),
+            watched,
+        }));
         for tool in registry.tools() {
-            registry.check_fallback(tool).map_err(|flaw| locate(tool.path(), &flaw))?;
+            registry
+                .check_fallback(tool)
+                .map_err(|flaw| locate(tool.path(), &flaw))?;
         }
         Ok(registry)
     }
 
     fn check_fallback(&self, tool: &Tool) -> Result<(), Flaw> {
-        let Some(name) = &tool.spec.fallback else { return Ok(()) };
-        let other = self.get(name).ok_or_else(|| Flaw::new("fallback", unknown_name("tool", name, self.names())))?;
-        ensure(name != tool.name(), "fallback", "a tool cannot be its own fallback")?;
-        let is_safe = (other.is_idempotent() || !tool.is_idempotent()) && (tool.writes() || !other.writes());
-        ensure(is_safe, "fallback", format!("`{name}` writes, so it cannot stand in for a tool that is safe to repeat"))
+        let Some(name) = &tool.spec.fallback else {
+            return Ok(());
+        };
+        let other = self
+            .get(name)
+            .ok_or_else(|| Flaw::new("fallback", unknown_name("tool", name, self.names())))?;
+        ensure(
+            name != tool.name(),
+            "fallback",
+            "a tool cannot be its own fallback",
+        )?;
+        let is_safe =
+            (other.is_idempotent() || !tool.is_idempotent()) && (tool.writes() || !other.writes());
+        ensure(
+            is_safe,
+            "fallback",
+            format!("`{name}` writes, so it cannot stand in for a tool that is safe to repeat"),
+        )
     }
 
     /// The tool of this name.
@@ -95,7 +119,9 @@ impl Registry {
         let config = self.config();
         config.tenant_quota.is_some()
             || !config.tenant_quotas.is_empty()
-            || self.tools().any(|tool| tool.writes() || tool.spec.quota.is_some() || tool.spec.tenant_quota.is_some())
+            || self.tools().any(|tool| {
+                tool.writes() || tool.spec.quota.is_some() || tool.spec.tenant_quota.is_some()
+            })
     }
 
     /// The configured embedder. Blocks while it is downloaded or loaded.
@@ -115,7 +141,10 @@ impl Registry {
 }
 
 fn locate(path: &Path, flaw: &Flaw) -> FileError {
-    YamlFile::read(path).map_or_else(|error| error, |file| file.error_at(&flaw.pointer, &flaw.cause))
+    YamlFile::read(path).map_or_else(
+        |error| error,
+        |file| file.error_at(&flaw.pointer, &flaw.cause),
+    )
 }
 
 /// Adds `path` and, if it is a folder, the folders and YAML files under it.
@@ -126,13 +155,18 @@ fn find_descriptors(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Resu
         return Ok(());
     }
     if depth == MAX_DEPTH {
-        return Err(FileError::new(path, format!("folders are nested more than {MAX_DEPTH} deep")));
+        return Err(FileError::new(
+            path,
+            format!("folders are nested more than {MAX_DEPTH} deep"),
+        ));
     }
     for entry in path.read_dir().map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         // Hidden entries are editors' drafts, and the `..data` folders of a mounted ConfigMap.
-        if !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml") || entry.path().is_dir()) {
+        if !name.starts_with('.')
+            && (name.ends_with(".yaml") || name.ends_with(".yml") || entry.path().is_dir())
+        {
             find_descriptors(&entry.path(), depth + 1, found)?;
         }
     }

@@ -69,14 +69,24 @@ impl Selector {
         if self.registry.tools().len() > self.registry.config().selection.above {
             self.ranker()?;
         }
-        if self.registry.tools().any(|tool| tool.spec.cache.as_ref().is_some_and(|cache| cache.semantic.is_some())) {
+        if self.registry.tools().any(|tool| {
+            tool.spec
+                .cache
+                .as_ref()
+                .is_some_and(|cache| cache.semantic.is_some())
+        }) {
             self.embedder()?;
         }
         Ok(())
     }
 
     /// `offered` says of each tool of the registry whether it may be chosen.
-    pub async fn choose(self: &Arc<Self>, query: &str, k: Option<usize>, offered: Vec<bool>) -> Vec<Arc<Tool>> {
+    pub async fn choose(
+        self: &Arc<Self>,
+        query: &str,
+        k: Option<usize>,
+        offered: Vec<bool>,
+    ) -> Vec<Arc<Tool>> {
         let tools: Vec<&Arc<Tool>> = self.registry.tools().collect();
         let mut chosen: Vec<usize> = (0..tools.len()).filter(|index| offered[*index]).collect();
         let selection = &self.registry.config().selection;
@@ -91,17 +101,29 @@ impl Selector {
             }
             chosen.truncate(k);
         }
-        chosen.into_iter().map(|index| tools[index].clone()).collect()
+        chosen
+            .into_iter()
+            .map(|index| tools[index].clone())
+            .collect()
     }
 
-    async fn rank(self: &Arc<Self>, query: &str, k: usize, offered: Vec<bool>) -> Result<Vec<usize>, Error> {
+    async fn rank(
+        self: &Arc<Self>,
+        query: &str,
+        k: usize,
+        offered: Vec<bool>,
+    ) -> Result<Vec<usize>, Error> {
         let query = query.to_owned();
-        let ranking = self.within(PATIENCE, move |selector| selector.ranker()?.rank(&query, k, |index| offered[index]));
-        ranking.await.ok_or_else(|| Error::Other("the index is not ready".into()))?
+        let ranking = self.within(PATIENCE, move |selector| {
+            selector.ranker()?.rank(&query, k, |index| offered[index])
+        });
+        ranking
+            .await
+            .ok_or_else(|| Error::Other("the index is not ready".into()))?
     }
 
-    /// Runs a blocking `job`, unless that takes too long. A job that is given up on keeps its turn until it ends, so
-    /// that a slow embedder cannot take every blocking thread.
+    /// Runs a blocking `job`, unless that takes too long. A job that is given up on keeps its turn
+    /// until it ends, so that a slow embedder cannot take every blocking thread.
     pub async fn within<T: Send + 'static>(
         self: &Arc<Self>,
         patience: Duration,
@@ -120,11 +142,19 @@ impl Selector {
 
     fn by_shared_words(&self, query: &str, mut tools: Vec<usize>) -> Vec<usize> {
         let vocabulary = |tool: &Arc<Tool>| words(&tool.card().text()).collect();
-        let vocabularies = self.vocabularies.get_or_init(|| self.registry.tools().map(vocabulary).collect());
+        let vocabularies = self
+            .vocabularies
+            .get_or_init(|| self.registry.tools().map(vocabulary).collect());
         let mut scores = vec![0.0_f32; vocabularies.len()];
         for word in words(query).take(64).collect::<BTreeSet<_>>() {
-            let users: Vec<usize> = tools.iter().copied().filter(|tool| vocabularies[*tool].contains(&word)).collect();
-            users.iter().for_each(|tool| scores[*tool] += 1.0 / users.len() as f32);
+            let users: Vec<usize> = tools
+                .iter()
+                .copied()
+                .filter(|tool| vocabularies[*tool].contains(&word))
+                .collect();
+            users
+                .iter()
+                .for_each(|tool| scores[*tool] += 1.0 / users.len() as f32);
         }
         tools.sort_by(|a, b| scores[*b].total_cmp(&scores[*a]));
         tools
@@ -133,7 +163,9 @@ impl Selector {
 
 /// Lower-case words. Each Chinese character counts as one.
 pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
-    static WORD: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| regex::Regex::new(r"\p{Han}|[\p{L}\p{N}--\p{Han}]+").expect("a valid regex"));
-    WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
+    static WORD: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"\p{Han}|[\p{L}\p{N}--\p{Han}]+").expect("a valid regex")
+    });
+    WORD.find_iter(text)
+        .map(|word| word.as_str().to_lowercase())
 }

@@ -1,4 +1,5 @@
-//! Text with placeholders: `{argument}`, `{$tenant}`, `{$user}` and `{$credential}`. `{{` and `}}` are braces.
+//! Text with placeholders: `{argument}`, `{$tenant}`, `{$user}` and `{$credential}`. `{{` and `}}`
+//! are braces.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -9,7 +10,8 @@ use serde_json::Value;
 
 use crate::adapter::Request;
 
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{|\}\}|\{[^{}]+\}|[^{}]+|.").expect("a valid regex"));
+static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{\{|\}\}|\{[^{}]+\}|[^{}]+|.").expect("a valid regex"));
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -32,13 +34,19 @@ impl TryFrom<String> for Template {
         let mut parts = Vec::new();
         for token in TOKEN.find_iter(&text) {
             let part = match token.as_str() {
-                "{" | "}" => return Err("a lone brace; write `{name}` for an argument and `{{` for a brace".into()),
+                "{" | "}" => {
+                    return Err(
+                        "a lone brace; write `{name}` for an argument and `{{` for a brace".into(),
+                    );
+                }
                 "{{" => Part::Text("{".into()),
                 "}}" => Part::Text("}".into()),
                 "{$tenant}" => Part::Tenant,
                 "{$user}" => Part::User,
                 "{$credential}" => Part::Credential,
-                token if token.starts_with('{') => Part::Argument(token.trim_matches(['{', '}']).into()),
+                token if token.starts_with('{') => {
+                    Part::Argument(token.trim_matches(['{', '}']).into())
+                }
                 text => Part::Text(text.into()),
             };
             match (parts.last_mut(), part) {
@@ -56,17 +64,31 @@ impl Template {
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| if let Part::Argument(name) = part { Some(name.as_str()) } else { None })
+        self.0.iter().filter_map(|part| {
+            if let Part::Argument(name) = part {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
     }
 
     /// The argument's name, if the template is one argument and nothing else.
     pub fn sole_argument(&self) -> Option<&str> {
-        if let [Part::Argument(name)] = self.parts() { Some(name) } else { None }
+        if let [Part::Argument(name)] = self.parts() {
+            Some(name)
+        } else {
+            None
+        }
     }
 
     /// The text before the first placeholder.
     pub fn prefix(&self) -> &str {
-        if let Some(Part::Text(text)) = self.0.first() { text } else { "" }
+        if let Some(Part::Text(text)) = self.0.first() {
+            text
+        } else {
+            ""
+        }
     }
 
     pub fn is_literal(&self) -> bool {
@@ -93,5 +115,7 @@ impl Part {
 
 /// A string as it is, and anything else as JSON.
 pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
-    value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string().into(), Cow::from)
 }

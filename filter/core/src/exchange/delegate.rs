@@ -20,7 +20,8 @@ impl Exchange {
         self.lease.as_ref()
     }
 
-    /// Gives up the slot once the request has ended. `was_reset` says whether the upstream's connection failed.
+    /// Gives up the slot once the request has ended. `was_reset` says whether the upstream's
+    /// connection failed.
     pub fn release(&mut self, was_reset: impl FnOnce() -> bool) -> Option<Release> {
         let (lease, record) = (self.lease.take()?, &self.record);
         let began = record.micros.first_token.unwrap_or(record.micros.total);
@@ -34,8 +35,14 @@ impl Exchange {
         Some(Release { lease, service })
     }
 
-    /// Adds what the routes that remain possible need to `callout`, and returns how much longer it may then take.
-    pub(super) fn offer_delegation(&mut self, callout: &mut Callout, plan: &Plan<'_>, body: &[u8]) -> u64 {
+    /// Adds what the routes that remain possible need to `callout`, and returns how much longer it
+    /// may then take.
+    pub(super) fn offer_delegation(
+        &mut self,
+        callout: &mut Callout,
+        plan: &Plan<'_>,
+        body: &[u8],
+    ) -> u64 {
         let (mut may_loop, mut longest_wait) = (false, None);
         for target in self.possible_targets(plan, &callout.understanding) {
             match target.carrier {
@@ -58,20 +65,49 @@ impl Exchange {
         assignment: Option<Assignment>,
         grounding: Option<Grounding>,
     ) -> Result<Forward, Refusal> {
-        let unavailable = || Refusal::new(Cause::Unavailable, "this route needs the sidecar, which gave no answer");
-        let Assignment { agent, upstream, window } = assignment.ok_or_else(unavailable)?;
+        let unavailable = || {
+            Refusal::new(
+                Cause::Unavailable,
+                "this route needs the sidecar, which gave no answer",
+            )
+        };
+        let Assignment {
+            agent,
+            upstream,
+            window,
+        } = assignment.ok_or_else(unavailable)?;
         if let Some(lease) = &mut self.lease {
             lease.agent = Some(agent);
         }
         let bundle = Arc::clone(&self.bundle);
-        let host = bundle.policy.upstreams.get(upstream).ok_or_else(unavailable)?;
+        let host = bundle
+            .policy
+            .upstreams
+            .get(upstream)
+            .ok_or_else(unavailable)?;
         self.grants()?.upstream(&host.name)?;
-        let host = Upstream { window: window.or(host.window), ..host.clone() };
-        let model = plan.target().and_then(|target| target.model.as_deref()).or(host.model.as_deref());
-        self.forward(proxy, conversation, &Plan { route: plan.route, upstream: Some(&host), model }, grounding)
+        let host = Upstream {
+            window: window.or(host.window),
+            ..host.clone()
+        };
+        let model = plan
+            .target()
+            .and_then(|target| target.model.as_deref())
+            .or(host.model.as_deref());
+        self.forward(
+            proxy,
+            conversation,
+            &Plan {
+                route: plan.route,
+                upstream: Some(&host),
+                model,
+            },
+            grounding,
+        )
     }
 
-    /// The loop masks and trims each turn for the upstream that gets it, so the body goes to it unchanged.
+    /// The loop masks and trims each turn for the upstream that gets it, so the body goes to it
+    /// unchanged.
     pub(super) fn enter_loop(
         &mut self,
         proxy: &Proxy,
@@ -88,13 +124,30 @@ impl Exchange {
         let text = conversation.document.text();
         self.input_estimate = rough_count(text.len());
         self.record.kb_version = kb_version;
-        let is_named = plan.target().is_some_and(|target| target.upstream.is_some());
-        self.record.upstream = plan.upstream.filter(|_| is_named).map(|upstream| upstream.name.clone());
+        let is_named = plan
+            .target()
+            .is_some_and(|target| target.upstream.is_some());
+        self.record.upstream = plan
+            .upstream
+            .filter(|_| is_named)
+            .map(|upstream| upstream.name.clone());
         let decompressed = self.removal("content-encoding");
         let body = decompressed.is_some().then(|| text.to_owned());
-        let own =
-            [HeaderEdit::set(headers::UPSTREAM, headers::LOOP_UPSTREAM), HeaderEdit::set(headers::TICKET, ticket)];
-        let others = [self.path(Some(LOOP_PATH), false), self.removal("accept-encoding"), decompressed];
-        Ok(Forward { body, headers: own.into_iter().chain(others.into_iter().flatten()).collect() })
+        let own = [
+            HeaderEdit::set(headers::UPSTREAM, headers::LOOP_UPSTREAM),
+            HeaderEdit::set(headers::TICKET, ticket),
+        ];
+        let others = [
+            self.path(Some(LOOP_PATH), false),
+            self.removal("accept-encoding"),
+            decompressed,
+        ];
+        Ok(Forward {
+            body,
+            headers: own
+                .into_iter()
+                .chain(others.into_iter().flatten())
+                .collect(),
+        })
     }
 }

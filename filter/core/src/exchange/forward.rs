@@ -34,7 +34,12 @@ pub struct HeaderEdit(pub Cow<'static, str>, pub Option<String>);
 /// Shows no value, since one may be a key.
 impl std::fmt::Debug for HeaderEdit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", if self.1.is_some() { "set" } else { "remove" }, self.0)
+        write!(
+            f,
+            "{} {}",
+            if self.1.is_some() { "set" } else { "remove" },
+            self.0
+        )
     }
 }
 
@@ -63,13 +68,22 @@ impl Exchange {
         grounding: Option<Grounding>,
     ) -> Result<Forward, Refusal> {
         let target = plan.target();
-        if let Some(Target { knowledge: Some(name), knowledge_optional, .. }) = target.filter(|_| grounding.is_none()) {
+        if let Some(Target {
+            knowledge: Some(name),
+            knowledge_optional,
+            ..
+        }) = target.filter(|_| grounding.is_none())
+        {
             if !knowledge_optional {
-                return Err(Refusal::new(Cause::Unavailable, format!("the knowledge base `{name}` cannot be reached")));
+                return Err(Refusal::new(
+                    Cause::Unavailable,
+                    format!("the knowledge base `{name}` cannot be reached"),
+                ));
             }
             self.record.degraded.push(Skipped::Knowledge);
         }
-        // A request that no route claims is passed on as it is, but its destination's masks still hold.
+        // A request that no route claims is passed on as it is, but its destination's masks still
+        // hold.
         let routed = plan.upstream.filter(|_| target.is_some());
         let mut edits = routed.map_or(Ok(Vec::new()), |upstream| self.address(proxy, upstream))?;
         let recipe = Recipe {
@@ -80,13 +94,19 @@ impl Exchange {
             prompt: target.and_then(|target| target.prompt.as_deref()),
             grounding: grounding.as_ref(),
         };
-        let mut masker = plan
-            .upstream
-            .and_then(|upstream| Masker::new(&upstream.mask, proxy.token(), self.caller.tenant.as_deref()));
+        let mut masker = plan.upstream.and_then(|upstream| {
+            Masker::new(&upstream.mask, proxy.token(), self.caller.tenant.as_deref())
+        });
         let prepared = recipe.apply(conversation, masker.as_mut())?;
 
-        let sent = prepared.body.as_deref().unwrap_or(conversation.document.text());
-        let counted = self.is_metered().then(|| count(&recipe, sent, conversation.api)).flatten();
+        let sent = prepared
+            .body
+            .as_deref()
+            .unwrap_or(conversation.document.text());
+        let counted = self
+            .is_metered()
+            .then(|| count(&recipe, sent, conversation.api))
+            .flatten();
         self.input_estimate = counted.unwrap_or(rough_count(sent.len()));
         self.record.upstream = plan.upstream.map(|upstream| upstream.name.clone());
         self.record.trimmed = prepared.trimmed;
@@ -95,38 +115,78 @@ impl Exchange {
                 self.record.degraded.push(Skipped::Knowledge);
             }
             self.record.kb_version = Some(version);
-            self.record.sources =
-                passages.into_iter().take(prepared.passages).map(|passage| passage.chunk_id).collect();
+            self.record.sources = passages
+                .into_iter()
+                .take(prepared.passages)
+                .map(|passage| passage.chunk_id)
+                .collect();
         }
 
         let facts = [
-            (headers::INTENT, self.understanding.as_ref().map(|understanding| understanding.intent.as_str())),
-            (headers::PRIORITY, self.understanding.as_ref().map(|understanding| understanding.priority.as_str())),
+            (
+                headers::INTENT,
+                self.understanding
+                    .as_ref()
+                    .map(|understanding| understanding.intent.as_str()),
+            ),
+            (
+                headers::PRIORITY,
+                self.understanding
+                    .as_ref()
+                    .map(|understanding| understanding.priority.as_str()),
+            ),
             (headers::ROUTE, self.record.route.as_deref()),
-            (headers::UPSTREAM, routed.map(|upstream| upstream.name.as_str())),
+            (
+                headers::UPSTREAM,
+                routed.map(|upstream| upstream.name.as_str()),
+            ),
             (headers::KB_VERSION, self.record.kb_version.as_deref()),
         ];
-        edits.extend(facts.into_iter().filter_map(|(name, value)| Some(HeaderEdit::set(name, value?))));
+        edits.extend(
+            facts
+                .into_iter()
+                .filter_map(|(name, value)| Some(HeaderEdit::set(name, value?))),
+        );
         // A compressed reply would hide its usage.
         edits.extend(self.removal("accept-encoding"));
-        edits.extend(prepared.body.as_ref().and_then(|_| self.removal("content-encoding")));
-        Ok(Forward { body: prepared.body, headers: edits })
+        edits.extend(
+            prepared
+                .body
+                .as_ref()
+                .and_then(|_| self.removal("content-encoding")),
+        );
+        Ok(Forward {
+            body: prepared.body,
+            headers: edits,
+        })
     }
 
     pub(super) fn removal(&self, name: &'static str) -> Option<HeaderEdit> {
-        self.head.all(name).next().map(|_| HeaderEdit(name.into(), None))
+        self.head
+            .all(name)
+            .next()
+            .map(|_| HeaderEdit(name.into(), None))
     }
 
     /// The credential and path for `upstream`.
     fn address(&self, proxy: &Proxy, upstream: &Upstream) -> Result<Vec<HeaderEdit>, Refusal> {
         let mut edits = Vec::with_capacity(8);
         let key = proxy.key(upstream)?;
-        let Some(address) = &upstream.address else { return Ok(edits) };
-        let home = self.candidates.home.and_then(|home| self.bundle.policy.upstreams.get(home)?.address.as_ref());
+        let Some(address) = &upstream.address else {
+            return Ok(edits);
+        };
+        let home = self
+            .candidates
+            .home
+            .and_then(|home| self.bundle.policy.upstreams.get(home)?.address.as_ref());
         let stays_home = home.is_some_and(|home| home.origin == address.origin);
         let keeps_credentials = key.is_none() && (stays_home || upstream.forward_credentials);
         if !keeps_credentials {
-            edits.extend(headers::CREDENTIALS.into_iter().filter_map(|name| self.removal(name)));
+            edits.extend(
+                headers::CREDENTIALS
+                    .into_iter()
+                    .filter_map(|name| self.removal(name)),
+            );
         }
         edits.extend(key.map(|key| match self.record.api {
             Api::Messages => HeaderEdit::set("x-api-key", key),
@@ -143,17 +203,33 @@ impl Exchange {
     pub(super) fn path(&self, base: Option<&str>, keeps_credentials: bool) -> Option<HeaderEdit> {
         let original = self.head.text(":path").unwrap_or_default();
         let (path, query) = original.split_once('?').unwrap_or((&original, ""));
-        let mut target = base.map_or_else(|| path.to_owned(), |base| [base, self.record.api.endpoint()].concat());
-        let is_credential =
-            |pair: &str| pair.split_once('=').is_some_and(|(name, _)| CREDENTIAL_PARAMETERS.contains(&name));
-        let parameters =
-            query.split('&').filter(|pair| !pair.is_empty() && (keeps_credentials || !is_credential(pair)));
-        target.extend(std::iter::once("?").chain(std::iter::repeat("&")).zip(parameters).flat_map(<[_; 2]>::from));
+        let mut target = base.map_or_else(
+            || path.to_owned(),
+            |base| [base, self.record.api.endpoint()].concat(),
+        );
+        let is_credential = |pair: &str| {
+            pair.split_once('=')
+                .is_some_and(|(name, _)| CREDENTIAL_PARAMETERS.contains(&name))
+        };
+        let parameters = query
+            .split('&')
+            .filter(|pair| !pair.is_empty() && (keeps_credentials || !is_credential(pair)));
+        target.extend(
+            std::iter::once("?")
+                .chain(std::iter::repeat("&"))
+                .zip(parameters)
+                .flat_map(<[_; 2]>::from),
+        );
         (target != original).then(|| HeaderEdit::set(":path", target))
     }
 }
 
 fn count(recipe: &Recipe<'_>, body: &str, api: Api) -> Option<u64> {
     let document = Document::parse(body.as_bytes(), usize::MAX).ok()?;
-    Some(recipe.counter.conversation(&Conversation::read(&document, api).ok()?, recipe.window).tokens as u64)
+    Some(
+        recipe
+            .counter
+            .conversation(&Conversation::read(&document, api).ok()?, recipe.window)
+            .tokens as u64,
+    )
 }

@@ -34,7 +34,10 @@ impl Proxy {
     pub(super) fn home(&self, policy: &Policy, head: &Head) -> Option<usize> {
         let authority = head.text(":authority").unwrap_or_default();
         let is_addressed = |upstream: &Upstream| {
-            let own = upstream.address.as_ref().and_then(|address| address.origin.split_once("://"));
+            let own = upstream
+                .address
+                .as_ref()
+                .and_then(|address| address.origin.split_once("://"));
             own.is_some_and(|(_, own)| own.eq_ignore_ascii_case(&authority))
         };
         let mut upstreams = policy.upstreams.iter();
@@ -47,18 +50,27 @@ impl Proxy {
         }
     }
 
-    /// The key for `upstream`, if it has one. It is given out only when this Envoy is known to route there.
+    /// The key for `upstream`, if it has one. It is given out only when this Envoy is known to
+    /// route there.
     pub(super) fn key(&self, upstream: &Upstream) -> Result<Option<&str>, Refusal> {
-        let Some(variable) = &upstream.key_variable else { return Ok(None) };
+        let Some(variable) = &upstream.key_variable else {
+            return Ok(None);
+        };
         let name = &upstream.name;
         let routed = self.settings.routed.get(name);
         if routed.is_none() || routed != upstream.address.as_ref().map(|address| &address.origin) {
-            let message =
-                format!("Envoy has no route to the upstream `{name}` yet; apply the output of `signalbox render`");
+            let message = format!(
+                "Envoy has no route to the upstream `{name}` yet; apply the output of `signalbox render`"
+            );
             return Err(Refusal::new(Cause::Unavailable, message));
         }
-        let missing =
-            || format!("the key of the upstream `{name}` is missing: {variable} is not set in Envoy's environment");
-        self.secret(variable).map(Some).ok_or_else(|| Refusal::new(Cause::Unavailable, missing()))
+        let missing = || {
+            format!(
+                "the key of the upstream `{name}` is missing: {variable} is not set in Envoy's environment"
+            )
+        };
+        self.secret(variable)
+            .map(Some)
+            .ok_or_else(|| Refusal::new(Cause::Unavailable, missing()))
     }
 }

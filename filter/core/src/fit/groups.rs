@@ -1,4 +1,5 @@
-//! Divides a conversation into what must stay and runs of messages that can go without leaving it invalid.
+//! Divides a conversation into what must stay and runs of messages that can go without leaving it
+//! invalid.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,25 +28,51 @@ impl Groups {
     pub fn of(conversation: &Conversation<'_>) -> Self {
         let messages = &conversation.messages;
         let starts = step_starts(conversation);
-        let opens_turn = |start: &usize| messages.get(*start).is_some_and(|message| message.role == Role::User);
+        let opens_turn = |start: &usize| {
+            messages
+                .get(*start)
+                .is_some_and(|message| message.role == Role::User)
+        };
         let newest_turn = starts.iter().copied().rfind(opens_turn).unwrap_or(0);
         let newest_step = starts.last().copied().unwrap_or(0);
         let newest_user = conversation.newest_user().unwrap_or(0);
 
         // Old turns go whole, so that what remains starts with the user.
-        let mut cuts: Vec<usize> =
-            starts.into_iter().filter(|start| *start >= newest_turn || opens_turn(start)).collect();
+        let mut cuts: Vec<usize> = starts
+            .into_iter()
+            .filter(|start| *start >= newest_turn || opens_turn(start))
+            .collect();
         if cuts.first() != Some(&0) {
             cuts.insert(0, 0);
         }
         let ends = cuts.iter().copied().skip(1).chain([messages.len()]);
-        let mut groups = Self { droppable: Vec::new(), kept: Vec::new(), newest_step };
-        for range in cuts.iter().copied().zip(ends).map(|(start, end)| start..end) {
-            if [newest_turn, newest_user, newest_step].iter().any(|position| range.contains(position)) {
+        let mut groups = Self {
+            droppable: Vec::new(),
+            kept: Vec::new(),
+            newest_step,
+        };
+        for range in cuts
+            .iter()
+            .copied()
+            .zip(ends)
+            .map(|(start, end)| start..end)
+        {
+            if [newest_turn, newest_user, newest_step]
+                .iter()
+                .any(|position| range.contains(position))
+            {
                 groups.kept.extend(range);
             } else {
-                groups.kept.extend(range.clone().filter(|&position| is_system(messages, position)));
-                let kind = if range.start < newest_turn { OLD_TURN } else { STEP_OF_NEWEST_TURN };
+                groups.kept.extend(
+                    range
+                        .clone()
+                        .filter(|&position| is_system(messages, position)),
+                );
+                let kind = if range.start < newest_turn {
+                    OLD_TURN
+                } else {
+                    STEP_OF_NEWEST_TURN
+                };
                 groups.droppable.push(Group { range, kind });
             }
         }
@@ -54,16 +81,23 @@ impl Groups {
 
     /// The positions that go when the `group`th droppable group does.
     pub fn members(&self, group: usize, messages: &[Message<'_>]) -> impl Iterator<Item = usize> {
-        let range = self.droppable.get(group).map(|group| group.range.clone()).unwrap_or_default();
+        let range = self
+            .droppable
+            .get(group)
+            .map(|group| group.range.clone())
+            .unwrap_or_default();
         range.filter(|&position| !is_system(messages, position))
     }
 }
 
 fn is_system(messages: &[Message<'_>], position: usize) -> bool {
-    messages.get(position).is_some_and(|message| message.role == Role::System)
+    messages
+        .get(position)
+        .is_some_and(|message| message.role == Role::System)
 }
 
-/// The positions before which a cut separates no call from its result: a user message, or the model's next move.
+/// The positions before which a cut separates no call from its result: a user message, or the
+/// model's next move.
 fn step_starts(conversation: &Conversation<'_>) -> Vec<usize> {
     let mut callers = HashMap::new();
     let mut starts = Vec::new();
@@ -83,7 +117,9 @@ fn step_starts(conversation: &Conversation<'_>) -> Vec<usize> {
                 _ => {}
             }
         }
-        previous = Some(message.role).filter(|role| *role != Role::System).or(previous);
+        previous = Some(message.role)
+            .filter(|role| *role != Role::System)
+            .or(previous);
     }
     starts
 }

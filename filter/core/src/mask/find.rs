@@ -1,4 +1,5 @@
-//! Finds personal data in text. Checksums keep order numbers and timestamps from being taken for it.
+//! Finds personal data in text. Checksums keep order numbers and timestamps from being taken for
+//! it.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -7,11 +8,21 @@ use std::sync::LazyLock;
 use regex::Regex;
 use signalbox_protocol::policy::Personal;
 
-/// In order of precedence. Word boundaries are ASCII, so that a number is found between Chinese characters.
+/// In order of precedence. Word boundaries are ASCII, so that a number is found between Chinese
+/// characters.
 const PATTERNS: [(Personal, &str); 4] = [
-    (Personal::Email, r"[A-Za-z0-9._%+\-]+@[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)*\.[A-Za-z]{2,}"),
-    (Personal::Id, r"(?-u)\b[1-8]\d{5}[ \-]?(?:19|20)\d\d[01]\d[0-3]\d[ \-]?\d{3}[\dXx]\b|\b\d{3}-\d\d-\d{4}\b"),
-    (Personal::Card, r"(?-u)\b[2-6]\d{3}(?:\d{9,15}|(?:[ \-]\d{4}){3}(?:[ \-]\d{3})?|[ \-]\d{6}[ \-]\d{4,5})\b"),
+    (
+        Personal::Email,
+        r"[A-Za-z0-9._%+\-]+@[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)*\.[A-Za-z]{2,}",
+    ),
+    (
+        Personal::Id,
+        r"(?-u)\b[1-8]\d{5}[ \-]?(?:19|20)\d\d[01]\d[0-3]\d[ \-]?\d{3}[\dXx]\b|\b\d{3}-\d\d-\d{4}\b",
+    ),
+    (
+        Personal::Card,
+        r"(?-u)\b[2-6]\d{3}(?:\d{9,15}|(?:[ \-]\d{4}){3}(?:[ \-]\d{3})?|[ \-]\d{6}[ \-]\d{4,5})\b",
+    ),
     (
         Personal::Phone,
         concat!(
@@ -24,8 +35,12 @@ const PATTERNS: [(Personal, &str); 4] = [
 ];
 
 /// Compiled on first use, so that a policy without masks never pays for them.
-static FINDERS: LazyLock<Vec<(Personal, Regex)>> =
-    LazyLock::new(|| PATTERNS.iter().filter_map(|(kind, pattern)| Some((*kind, Regex::new(pattern).ok()?))).collect());
+static FINDERS: LazyLock<Vec<(Personal, Regex)>> = LazyLock::new(|| {
+    PATTERNS
+        .iter()
+        .filter_map(|(kind, pattern)| Some((*kind, Regex::new(pattern).ok()?)))
+        .collect()
+});
 
 pub(super) fn label(kind: Personal) -> &'static str {
     match kind {
@@ -41,21 +56,36 @@ pub(crate) fn narrow(text: &str) -> Cow<'_, str> {
     // Every full-width form starts with one of these byte pairs.
     let has_wide = memchr::memchr_iter(0xef, text.as_bytes())
         .any(|lead| matches!(text.as_bytes().get(lead..), Some([_, 0xbc | 0xbd, ..])));
-    if has_wide { text.chars().map(|c| narrow_twin(c).unwrap_or(c)).collect() } else { Cow::Borrowed(text) }
+    if has_wide {
+        text.chars().map(|c| narrow_twin(c).unwrap_or(c)).collect()
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 fn narrow_twin(character: char) -> Option<char> {
-    ('！'..='～').contains(&character).then(|| char::from_u32(u32::from(character).wrapping_sub(0xfee0))).flatten()
+    ('！'..='～')
+        .contains(&character)
+        .then(|| char::from_u32(u32::from(character).wrapping_sub(0xfee0)))
+        .flatten()
 }
 
-/// Each find's place in `text`, its kind, and its value without the formatting. In order, and never overlapping.
-pub(super) fn personal_data(text: &str, kinds: &[Personal]) -> Vec<(Range<usize>, Personal, String)> {
+/// Each find's place in `text`, its kind, and its value without the formatting. In order, and never
+/// overlapping.
+pub(super) fn personal_data(
+    text: &str,
+    kinds: &[Personal],
+) -> Vec<(Range<usize>, Personal, String)> {
     let narrowed = narrow(text);
     let mut found = Vec::new();
     for (kind, finder) in FINDERS.iter().filter(|(kind, _)| kinds.contains(kind)) {
         found.extend(finder.find_iter(&narrowed).filter_map(|hit| {
             let value = confirm(*kind, hit.as_str())?;
-            Some((hit.start()..hit.start().saturating_add(value.length), *kind, value.canonical))
+            Some((
+                hit.start()..hit.start().saturating_add(value.length),
+                *kind,
+                value.canonical,
+            ))
         }));
     }
     found.sort_by_key(|(span, ..)| (span.start, std::cmp::Reverse(span.end)));
@@ -67,9 +97,15 @@ pub(super) fn personal_data(text: &str, kinds: &[Personal]) -> Vec<(Range<usize>
         overlaps
     });
     if let Cow::Owned(narrowed) = &narrowed {
-        let pairs = narrowed.char_indices().zip(text.char_indices()).map(|((narrow, _), (wide, _))| (narrow, wide));
+        let pairs = narrowed
+            .char_indices()
+            .zip(text.char_indices())
+            .map(|((narrow, _), (wide, _))| (narrow, wide));
         let mut pairs = pairs.peekable();
-        for position in found.iter_mut().flat_map(|(span, ..)| [&mut span.start, &mut span.end]) {
+        for position in found
+            .iter_mut()
+            .flat_map(|(span, ..)| [&mut span.start, &mut span.end])
+        {
             while pairs.next_if(|(narrow, _)| narrow < position).is_some() {}
             *position = pairs.peek().map_or(text.len(), |(_, wide)| *wide);
         }
@@ -85,7 +121,11 @@ struct Value {
 fn confirm(kind: Personal, written: &str) -> Option<Value> {
     let canonical: String = match kind {
         Personal::Email => written.to_ascii_lowercase(),
-        _ => written.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect(),
+        _ => written
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .map(|c| c.to_ascii_uppercase())
+            .collect(),
     };
     let is_real = match kind {
         Personal::Email | Personal::Phone => true,
@@ -95,7 +135,10 @@ fn confirm(kind: Personal, written: &str) -> Option<Value> {
         Personal::Card if written.len() == 23 => return confirm(kind, written.get(..19)?),
         Personal::Card => false,
     };
-    is_real.then_some(Value { length: written.len(), canonical })
+    is_real.then_some(Value {
+        length: written.len(),
+        canonical,
+    })
 }
 
 fn digits(text: &str) -> impl DoubleEndedIterator<Item = usize> {
@@ -105,11 +148,19 @@ fn digits(text: &str) -> impl DoubleEndedIterator<Item = usize> {
 fn passes_luhn(number: &str) -> bool {
     const DOUBLED: [usize; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
     let terms = digits(number).rev().zip([false, true].into_iter().cycle());
-    crate::tokens::sum(terms.map(|(digit, doubled)| DOUBLED.get(digit).copied().filter(|_| doubled).unwrap_or(digit)))
-        .is_multiple_of(10)
+    crate::tokens::sum(terms.map(|(digit, doubled)| {
+        DOUBLED
+            .get(digit)
+            .copied()
+            .filter(|_| doubled)
+            .unwrap_or(digit)
+    }))
+    .is_multiple_of(10)
 }
 
 /// ISO 7064 MOD 11-2, with X for ten.
 fn passes_resident_check(number: &str) -> bool {
-    digits(number).fold(0_usize, |check, digit| check.wrapping_mul(2).wrapping_add(digit) % 11) == 1
+    digits(number).fold(0_usize, |check, digit| {
+        check.wrapping_mul(2).wrapping_add(digit) % 11
+    }) == 1
 }

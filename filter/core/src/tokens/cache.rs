@@ -21,16 +21,27 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new() -> Self {
-        Self { seed: RandomState::new().hash_one(0), sets: (0..SETS).map(|_| Default::default()).collect() }
+        Self {
+            seed: RandomState::new().hash_one(0),
+            sets: (0..SETS).map(|_| Default::default()).collect(),
+        }
     }
 
     pub fn get_or_count(&self, text: &str, variant: u64, count: impl FnOnce() -> usize) -> usize {
-        self.get_or(xxh3_64_with_seed(text.as_bytes(), self.seed ^ variant), count)
+        self.get_or(
+            xxh3_64_with_seed(text.as_bytes(), self.seed ^ variant),
+            count,
+        )
     }
 
-    /// For a word's bytes, padded with zeros. XXH3 needs a 128-bit product, which wasm has to emulate.
+    /// For a word's bytes, padded with zeros. XXH3 needs a 128-bit product, which wasm has to
+    /// emulate.
     #[inline]
-    pub fn get_or_count_word(&self, [start, end]: [u64; 2], count: impl FnOnce() -> usize) -> usize {
+    pub fn get_or_count_word(
+        &self,
+        [start, end]: [u64; 2],
+        count: impl FnOnce() -> usize,
+    ) -> usize {
         let mix = |value: u64| {
             let product = (value ^ value >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             product ^ product >> 29
@@ -40,16 +51,22 @@ impl Cache {
 
     #[inline]
     fn get_or(&self, hash: u64, count: impl FnOnce() -> usize) -> usize {
-        let (tag, Some(set)) = (hash & !COUNT_BITS, self.sets.get(hash as usize % SETS)) else { return count() };
-        // A slot with this tag leaves only its count. Taking the least needs no branch, which could not be predicted.
-        let stored = set.iter().fold(u64::MAX, |least, slot| least.min(slot.load(Relaxed) ^ tag));
+        let (tag, Some(set)) = (hash & !COUNT_BITS, self.sets.get(hash as usize % SETS)) else {
+            return count();
+        };
+        // A slot with this tag leaves only its count. Taking the least needs no branch, which could
+        // not be predicted.
+        let stored = set
+            .iter()
+            .fold(u64::MAX, |least, slot| least.min(slot.load(Relaxed) ^ tag));
         if stored <= COUNT_BITS {
             return stored as usize;
         }
         let tokens = count();
         if tokens as u64 <= COUNT_BITS {
             // Threads that race here can lose an entry, but each slot is always whole.
-            set.iter().fold(tag | tokens as u64, |newer, slot| slot.swap(newer, Relaxed));
+            set.iter()
+                .fold(tag | tokens as u64, |newer, slot| slot.swap(newer, Relaxed));
         }
         tokens
     }

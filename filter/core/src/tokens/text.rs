@@ -4,7 +4,8 @@ use tokenizers::{EncodeOptions, Token, Tokenizer};
 
 use super::words::Words;
 
-/// The tokenizer keeps scratch space of many times its largest input for good, so it is fed pieces of this size.
+/// The tokenizer keeps scratch space of many times its largest input for good, so it is fed pieces
+/// of this size.
 const PIECE_BYTES: usize = 32 << 10;
 
 /// A tokenizer that is used only to count.
@@ -15,15 +16,22 @@ pub(super) struct TextCounter {
 
 impl TextCounter {
     pub fn new(tokenizer: Tokenizer) -> Self {
-        Self { words: Words::of(&tokenizer), tokenizer }
+        Self {
+            words: Words::of(&tokenizer),
+            tokenizer,
+        }
     }
 
     pub fn count(&self, mut text: &str) -> usize {
-        let options = EncodeOptions::no_specials().without_padding().without_truncation();
+        let options = EncodeOptions::no_specials()
+            .without_padding()
+            .without_truncation();
         let mut tokens: Vec<Token> = Vec::new();
         let mut tokenize = |text: &str| {
             tokens.clear();
-            self.tokenizer.encode_into(text, &options, &mut tokens).map_or(text.len(), |()| tokens.len())
+            self.tokenizer
+                .encode_into(text, &options, &mut tokens)
+                .map_or(text.len(), |()| tokens.len())
         };
         let mut total: usize = 0;
         while !text.is_empty() {
@@ -48,11 +56,15 @@ fn piece_end(text: &str) -> usize {
     let ends_word = |((_, next), (_, last)): &((usize, char), (usize, char))| {
         last.is_alphabetic() && matches!(next, ' ' | '\n' | ',' | '，' | '。')
     };
-    backwards().zip(backwards().skip(1)).find(ends_word).map_or(limit, |((position, _), _)| position)
+    backwards()
+        .zip(backwards().skip(1))
+        .find(ends_word)
+        .map_or(limit, |((position, _), _)| position)
 }
 
-/// Stands in for a closed tokenizer: a quarter of a token for an ASCII letter or a space, three quarters for other
-/// characters of one or two bytes, 1.25 for three bytes (Chinese) and 2.5 for four (emoji).
+/// Stands in for a closed tokenizer: a quarter of a token for an ASCII letter or a space, three
+/// quarters for other characters of one or two bytes, 1.25 for three bytes (Chinese) and 2.5 for
+/// four (emoji).
 pub(super) fn estimate(text: &str) -> usize {
     let quarters = text.bytes().map(|byte| match byte {
         b'a'..=b'z' | b'A'..=b'Z' | b' ' => 1,

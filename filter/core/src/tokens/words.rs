@@ -1,5 +1,5 @@
-//! Counts of words seen before. A new message is mostly old words, and in wasm a look-up is several times faster than
-//! the tokenizer's own splitting.
+//! Counts of words seen before. A new message is mostly old words, and in wasm a look-up is several
+//! times faster than the tokenizer's own splitting.
 
 use tokenizers::Tokenizer;
 use tokenizers::pipeline::{Normalizer, PreTokenizer};
@@ -11,11 +11,13 @@ use super::cache::Cache;
 /// A word is remembered if the next one starts within this many bytes of its start.
 const BLOCK: usize = 16;
 
-/// Here a word starts at a space after a visible ASCII character, or at one of `()*+,-./` after an ASCII letter.
+/// Here a word starts at a space after a visible ASCII character, or at one of `()*+,-./` after an
+/// ASCII letter.
 pub(super) struct Words(Cache);
 
 impl Words {
-    /// `None` unless `tokenizer` reads each word alike whatever stands beside it, as those of GPT's family do.
+    /// `None` unless `tokenizer` reads each word alike whatever stands beside it, as those of GPT's
+    /// family do.
     pub fn of(tokenizer: &Tokenizer) -> Option<Self> {
         let steps = match tokenizer.get_pre_tokenizer() {
             PreTokenizer::Sequence(sequence) => sequence.pre_tokenizers(),
@@ -25,12 +27,17 @@ impl Words {
         let is_pattern = |step: &PreTokenizer| matches!(step, PreTokenizer::Split(it) if matches!(it.pattern, SplitPattern::Regex(_)));
         let mut added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
         let keeps_words_apart = steps.iter().any(is_pattern)
-            && steps
+            && steps.iter().all(|step| {
+                is_pattern(step) || matches!(step, PreTokenizer::Digits(_) | PreTokenizer::None)
+            })
+            && tokenizer
+                .get_normalizers()
                 .iter()
-                .all(|step| is_pattern(step) || matches!(step, PreTokenizer::Digits(_) | PreTokenizer::None))
-            && tokenizer.get_normalizers().iter().all(|normalizer| matches!(normalizer, Normalizer::NFC(_)))
+                .all(|normalizer| matches!(normalizer, Normalizer::NFC(_)))
             && tokenizer.get_piece_normalizer().is_none()
-            && added.all(|(_, it)| !it.rstrip && !it.single_word && long_word_end(&it.content) == it.content.len());
+            && added.all(|(_, it)| {
+                !it.rstrip && !it.single_word && long_word_end(&it.content) == it.content.len()
+            });
         keeps_words_apart.then(|| Self(Cache::new()))
     }
 
@@ -40,10 +47,14 @@ impl Words {
         while !rest.is_empty() {
             let block = first_block(rest.as_bytes());
             let short = word_end(block);
-            let (word, after) =
-                rest.split_at_checked(short.unwrap_or_else(|| long_word_end(rest))).unwrap_or((rest, ""));
+            let (word, after) = rest
+                .split_at_checked(short.unwrap_or_else(|| long_word_end(rest)))
+                .unwrap_or((rest, ""));
             if short.is_some() {
-                total = total.saturating_add(self.0.get_or_count_word(padded(block, word.len()), || tokenize(word)));
+                total = total.saturating_add(
+                    self.0
+                        .get_or_count_word(padded(block, word.len()), || tokenize(word)),
+                );
             } else if word.starts_with(' ') || long_words.is_empty() {
                 long_words.push_str(word);
             } else {
@@ -52,7 +63,11 @@ impl Words {
             }
             rest = after;
         }
-        total.saturating_add(if long_words.is_empty() { 0 } else { tokenize(&long_words) })
+        total.saturating_add(if long_words.is_empty() {
+            0
+        } else {
+            tokenize(&long_words)
+        })
     }
 }
 
@@ -68,9 +83,17 @@ fn first_block(text: &[u8]) -> u8x16 {
 /// Where the first word that ends within `block` does.
 #[inline]
 fn word_end(block: u8x16) -> Option<usize> {
-    let within =
-        |bytes: u8x16, low, high| bytes.max(u8x16::splat(low)).min(u8x16::splat(high)).simd_eq(bytes).to_bitmask();
-    let (visible, letters) = (within(block, b'!', b'~'), within(block | u8x16::splat(0x20), b'a', b'z'));
+    let within = |bytes: u8x16, low, high| {
+        bytes
+            .max(u8x16::splat(low))
+            .min(u8x16::splat(high))
+            .simd_eq(bytes)
+            .to_bitmask()
+    };
+    let (visible, letters) = (
+        within(block, b'!', b'~'),
+        within(block | u8x16::splat(0x20), b'a', b'z'),
+    );
     let ends = within(block, b' ', b' ') & visible << 1 | within(block, b'(', b'/') & letters << 1;
     (ends != 0).then(|| ends.trailing_zeros() as usize)
 }
@@ -85,6 +108,7 @@ fn padded(block: u8x16, length: usize) -> [u64; 2] {
 fn long_word_end(text: &str) -> usize {
     // Blocks overlap, so that every two neighbours stand in one.
     let mut blocks = (0..text.len()).step_by(BLOCK - 1);
-    let end = blocks.find_map(|start| start.checked_add(word_end(first_block(text.as_bytes().get(start..)?))?));
+    let end = blocks
+        .find_map(|start| start.checked_add(word_end(first_block(text.as_bytes().get(start..)?))?));
     end.unwrap_or(text.len())
 }

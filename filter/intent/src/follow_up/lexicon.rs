@@ -84,13 +84,22 @@ const WORDS: [(Role, &str); 15] = [
         "about after against among around as at before besides between by during for from in into near of off on \
          out over per since than through to under until up versus via vs with within without 在 对于 关于 从 给 跟 和 与",
     ),
-    (Role::Joint, "and because but if or unless when whether while 但是 因为 所以 如果 而且"),
-    (Role::Opener, "what_about how_about same_for what_if 那么 那 换成 要是"),
+    (
+        Role::Joint,
+        "and because but if or unless when whether while 但是 因为 所以 如果 而且",
+    ),
+    (
+        Role::Opener,
+        "what_about how_about same_for what_if 那么 那 换成 要是",
+    ),
     (Role::Speaker, "i we you 我 我们 你 您"),
     (Role::Thing, "it its 它 它家 他家"),
     (Role::Things, "they them their 它们 他们 她们"),
     (Role::Person, "he him his she her 他 她"),
-    (Role::Pointer, "this that these those 这 这个 那个 这些 那些 这家 那家 这种 那种 这款 这里 那里 这儿 那儿 该"),
+    (
+        Role::Pointer,
+        "this that these those 这 这个 那个 这些 那些 这家 那家 这种 那种 这款 这里 那里 这儿 那儿 该",
+    ),
     (Role::Near, "附近 周边 周围 旁边"),
     (
         Role::Courtesy,
@@ -122,11 +131,19 @@ static LEXICON: LazyLock<Phrases> = LazyLock::new(|| {
                 inflected.push(([word, "s"].concat(), index));
             }
             if word.is_ascii() && role == Role::Verb {
-                inflected.extend(["ed", "ing"].map(|ending| ([word.trim_end_matches('e'), ending].concat(), index)));
+                inflected.extend(
+                    ["ed", "ing"]
+                        .map(|ending| ([word.trim_end_matches('e'), ending].concat(), index)),
+                );
             }
         }
     }
-    Phrases::new(inflected.iter().chain(&listed).map(|(word, index)| (word.as_str(), *index)))
+    Phrases::new(
+        inflected
+            .iter()
+            .chain(&listed)
+            .map(|(word, index)| (word.as_str(), *index)),
+    )
 });
 
 /// The listed words. Their values are for [`role`].
@@ -136,5 +153,7 @@ pub fn lexicon() -> &'static Phrases {
 
 /// The role behind a value of the lexicon.
 pub fn role(value: u32) -> Role {
-    WORDS.get(value as usize).map_or(Role::Content, |&(role, _)| role)
+    WORDS
+        .get(value as usize)
+        .map_or(Role::Content, |&(role, _)| role)
 }

@@ -25,7 +25,8 @@ struct Subject<'a> {
     phrase: &'a str,
     stems: Vec<Key>,
     is_name: bool,
-    /// Whether it is like "the album", which is likely to be a part of the subject in focus rather than a new one.
+    /// Whether it is like "the album", which is likely to be a part of the subject in focus rather
+    /// than a new one.
     is_part: bool,
     salience: f32,
     is_opening: bool,
@@ -53,34 +54,63 @@ pub struct Subjects<'a>(Vec<Subject<'a>>);
 impl<'a> Subjects<'a> {
     /// Takes in the next message.
     pub fn hear(&mut self, message: &Message<'a>) {
-        let mut phrases: Vec<_> = noun_phrases(&message.words).filter_map(|at| Subject::at(message, at)).collect();
+        let mut phrases: Vec<_> = noun_phrases(&message.words)
+            .filter_map(|at| Subject::at(message, at))
+            .collect();
         let is_opening = self.0.is_empty();
         let leads = is_opening || message.follow_up() == FollowUp::No;
         if !leads {
-            if let Some(focus) = self.0.iter_mut().max_by(|a, b| a.fit(None).total_cmp(&b.fit(None))) {
+            if let Some(focus) = self
+                .0
+                .iter_mut()
+                .max_by(|a, b| a.fit(None).total_cmp(&b.fit(None)))
+            {
                 focus.salience += CARRIED;
             }
         } else if !phrases.is_empty() {
-            self.0.iter_mut().for_each(|subject| subject.salience *= FADING);
+            self.0
+                .iter_mut()
+                .for_each(|subject| subject.salience *= FADING);
         }
-        let main = phrases.iter().enumerate().rev().max_by(|a, b| a.1.salience.total_cmp(&b.1.salience)).map(|it| it.0);
+        let main = phrases
+            .iter()
+            .enumerate()
+            .rev()
+            .max_by(|a, b| a.1.salience.total_cmp(&b.1.salience))
+            .map(|it| it.0);
         for (at, mut phrase) in phrases.drain(..).enumerate() {
             let is_main = leads && main == Some(at);
             phrase.salience = if is_main { 1.0 } else { ASIDE };
             phrase.is_opening = is_opening && is_main;
-            // "the College" is "the US Electoral College" again, but "lung cancer" is not "throat cancer".
-            match self.0.iter_mut().find(|known| phrase.stems.iter().all(|stem| known.stems.contains(stem))) {
+            // "the College" is "the US Electoral College" again, but "lung cancer" is not "throat
+            // cancer".
+            match self
+                .0
+                .iter_mut()
+                .find(|known| phrase.stems.iter().all(|stem| known.stems.contains(stem)))
+            {
                 Some(known) => known.salience += phrase.salience,
                 None => self.0.push(phrase),
             }
         }
     }
 
-    /// The subject that a pronoun, or a message with none, most likely means. It is not one that `message` names.
+    /// The subject that a pronoun, or a message with none, most likely means. It is not one that
+    /// `message` names.
     pub fn meant(&self, pronoun: Option<Role>, message: &Message<'_>) -> Option<&'a str> {
-        let named: Vec<Key> = message.words.iter().filter(|word| word.role == Role::Content).map(Word::stem).collect();
-        let unnamed = self.0.iter().filter(|subject| !subject.stems.iter().all(|stem| named.contains(stem)));
-        unnamed.max_by(|a, b| a.fit(pronoun).total_cmp(&b.fit(pronoun))).map(|subject| subject.phrase)
+        let named: Vec<Key> = message
+            .words
+            .iter()
+            .filter(|word| word.role == Role::Content)
+            .map(Word::stem)
+            .collect();
+        let unnamed = self
+            .0
+            .iter()
+            .filter(|subject| !subject.stems.iter().all(|stem| named.contains(stem)));
+        unnamed
+            .max_by(|a, b| a.fit(pronoun).total_cmp(&b.fit(pronoun)))
+            .map(|subject| subject.phrase)
     }
 }
 
@@ -90,7 +120,9 @@ impl<'a> Subject<'a> {
         let mut before = message.words.get(..at.start)?.iter().rev().peekable();
         let article = before.next_if(|word| word.role == Role::Article);
         let words = message.words.get(at)?;
-        let phrase = message.text.between(article.or(words.first())?.bytes.start..words.last()?.bytes.end);
+        let phrase = message
+            .text
+            .between(article.or(words.first())?.bytes.start..words.last()?.bytes.end);
         let is_name = words.iter().any(|word| word.is_name);
         let weight = |word: &Word<'_>| match word.text {
             text if text.ends_with("ing") || !text.contains(char::is_alphabetic) => 0.1,

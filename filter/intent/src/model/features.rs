@@ -15,7 +15,11 @@ pub fn grams(text: View<'_>, mut visit: impl FnMut(Key)) {
         let word = text.between(token.start..token.end);
         // One order number is as good as another, but 404 and 500 differ.
         let is_serial = word.len() > 4 && word.bytes().all(|byte| byte.is_ascii_digit());
-        let key = if is_serial { Key::EMPTY.with('#') } else { token.key };
+        let key = if is_serial {
+            Key::EMPTY.with('#')
+        } else {
+            token.key
+        };
         visit(key);
         visit(previous.then(key));
         previous = key;
@@ -35,8 +39,12 @@ pub fn pieces(known: &Table, text: View<'_>, mut visit: impl FnMut(u32, f32)) {
                 None => split(known, text.between(token.start..token.end), &mut visit),
             },
             Kind::Glyph => {
-                let glyphs = rest.iter().take(LONGEST_COMPOUND).take_while(|token| token.kind == Kind::Glyph);
-                if let Some((count, row)) = longest(known, glyphs.map(|&Token { first, .. }| first)) {
+                let glyphs = rest
+                    .iter()
+                    .take(LONGEST_COMPOUND)
+                    .take_while(|token| token.kind == Kind::Glyph);
+                if let Some((count, row)) = longest(known, glyphs.map(|&Token { first, .. }| first))
+                {
                     visit(row, 1.0);
                     length = count;
                 }
@@ -46,12 +54,16 @@ pub fn pieces(known: &Table, text: View<'_>, mut visit: impl FnMut(u32, f32)) {
     }
 }
 
-/// Covers an unknown or misspelt word with known pieces, each weighted by how much of the word it is.
+/// Covers an unknown or misspelt word with known pieces, each weighted by how much of the word it
+/// is.
 fn split(known: &Table, word: &str, visit: &mut impl FnMut(u32, f32)) {
     let letters = word.chars().count() as f32;
     let mut rest = word.chars();
     while !rest.as_str().is_empty() {
-        let piece = longest(known, rest.clone().take_while(|letter| letter.is_alphabetic()));
+        let piece = longest(
+            known,
+            rest.clone().take_while(|letter| letter.is_alphabetic()),
+        );
         let piece = piece.filter(|&(count, _)| count >= SHORTEST_PIECE);
         if let Some((count, row)) = piece {
             visit(row, count as f32 / letters);

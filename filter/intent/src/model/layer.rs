@@ -1,7 +1,8 @@
 //! The linear layer, run by tract's matrix kernels.
 //!
-//! The layer is handed to the kernel as tract's optimiser would hand it. Linking the optimiser itself, to arrive at
-//! this one call, would add megabytes of code that Envoy compiles at every start.
+//! The layer is handed to the kernel as tract's optimiser would hand it. Linking the optimiser
+//! itself, to arrive at this one call, would add megabytes of code that Envoy compiles at every
+//! start.
 
 use tract_data::internal::{Tensor, TractResult, ensure};
 use tract_linalg::mmm::{AsInputValue, FusedSpec, MMMInputFormat, MMMInputValue, MatMatMul};
@@ -40,17 +41,36 @@ impl Layer {
     pub fn new(matrix: &Matrix) -> TractResult<Self> {
         let missing = || tract_data::TractError::msg("tract has no kernel for this processor");
         let (kernel, packing) = kernel(matrix.rows(), matrix.width()).ok_or_else(missing)?;
-        let (weight_format, input_format) = kernel.packings().get(packing).cloned().ok_or_else(missing)?;
+        let (weight_format, input_format) = kernel
+            .packings()
+            .get(packing)
+            .cloned()
+            .ok_or_else(missing)?;
         let mut weights = Tensor::zero::<f32>(&[matrix.rows(), matrix.width()])?;
-        for (row, values) in weights.view_mut().as_slice_mut()?.chunks_exact_mut(matrix.width()).enumerate() {
+        for (row, values) in weights
+            .view_mut()
+            .as_slice_mut()?
+            .chunks_exact_mut(matrix.width())
+            .enumerate()
+        {
             matrix.add_row(row, 1.0, values);
         }
-        Ok(Self { weights: weight_format.prepare_one(&weights, 1, 0)?, kernel, packing, input_format })
+        Ok(Self {
+            weights: weight_format.prepare_one(&weights, 1, 0)?,
+            kernel,
+            packing,
+            input_format,
+        })
     }
 
     pub fn run(&self, input: &[f32]) -> TractResult<Vec<f32>> {
-        ensure!(input.len() == self.weights.k(), "the input does not fit the layer");
-        let input = self.input_format.prepare_one(&Tensor::from_shape(&[input.len(), 1], input)?, 0, 1)?;
+        ensure!(
+            input.len() == self.weights.k(),
+            "the input does not fit the layer"
+        );
+        let input =
+            self.input_format
+                .prepare_one(&Tensor::from_shape(&[input.len(), 1], input)?, 0, 1)?;
         let outputs = self.weights.mn();
         let mut output = Tensor::zero::<f32>(&[outputs, 1])?;
         let product = FusedSpec::AddMatMul {
@@ -58,12 +78,20 @@ impl Layer {
             b: AsInputValue::Borrowed(&*input),
             packing: self.packing,
         };
-        // SAFETY: both operands are packed in this kernel's own formats and share their inner dimension, and `output`
-        // is an `f32` tensor of the product's shape, which outlives the call and is not touched during it.
-        #[expect(unsafe_code, reason = "tract's kernels have no safe entry below its graph runtime")]
+        // SAFETY: both operands are packed in this kernel's own formats and share their inner
+        // dimension, and `output` is an `f32` tensor of the product's shape, which outlives the
+        // call and is not touched during it.
+        #[expect(
+            unsafe_code,
+            reason = "tract's kernels have no safe entry below its graph runtime"
+        )]
         unsafe {
-            let store = self.kernel.c_view(Some(0), Some(1)).wrap(&mut output.view_mut());
-            self.kernel.run(outputs, 1, &[product, FusedSpec::Store(store)])?;
+            let store = self
+                .kernel
+                .c_view(Some(0), Some(1))
+                .wrap(&mut output.view_mut());
+            self.kernel
+                .run(outputs, 1, &[product, FusedSpec::Store(store)])?;
         }
         Ok(output.view().as_slice()?.to_vec())
     }

@@ -1,6 +1,7 @@
 //! The three bundle parts: rewriter, rules and model.
 //!
-//! Whatever grows with a glossary or a vocabulary is a [`Blob`] that is searched as it lies, so loading is one copy.
+//! Whatever grows with a glossary or a vocabulary is a [`Blob`] that is searched as it lies, so
+//! loading is one copy.
 
 use std::fmt;
 
@@ -100,7 +101,8 @@ impl Part for RulesPart {
 
 /// The small model.
 ///
-/// An intent's logit is a linear layer over the text's pooled word vectors, plus the weights of its n-grams.
+/// An intent's logit is a linear layer over the text's pooled word vectors, plus the weights of its
+/// n-grams.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ModelPart {
     /// The intents, in the order of every matrix's rows.
@@ -132,7 +134,8 @@ impl Part for ModelPart {
 pub struct IntentEntry {
     /// Its name.
     pub name: String,
-    /// The least confidence at which it is chosen. With none, it is chosen unless `other` is likelier.
+    /// The least confidence at which it is chosen. With none, it is chosen unless `other` is
+    /// likelier.
     pub accept: Option<f32>,
     /// The confidence under which a later tier is asked.
     pub escalate: ByScript<f32>,
@@ -150,7 +153,10 @@ pub struct ByScript<T> {
 impl<T> ByScript<T> {
     /// Makes each of the two, given whether it is the one for Chinese.
     pub fn from_fn(mut make: impl FnMut(bool) -> T) -> Self {
-        Self { chinese: make(true), rest: make(false) }
+        Self {
+            chinese: make(true),
+            rest: make(false),
+        }
     }
 
     /// One of the two.
@@ -173,6 +179,7 @@ pub struct Quantised {
 pub struct Calibration {
     /// The measures' weights in the softmax over the shortlist.
     pub ranking: [f32; 3],
-    /// The log-odds that the text is in scope: weights for the winner's measures, its probability and a constant.
+    /// The log-odds that the text is in scope: weights for the winner's measures, its probability
+    /// and a constant.
     pub scope: [f32; 5],
 }

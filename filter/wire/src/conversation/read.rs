@@ -1,4 +1,5 @@
-//! Reads the three APIs' bodies. Their part and item types do not collide, so one reader serves all.
+//! Reads the three APIs' bodies. Their part and item types do not collide, so one reader serves
+//! all.
 
 use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
@@ -19,7 +20,11 @@ pub enum ReadError {
 
 impl From<ReadError> for Refusal {
     fn from(error: ReadError) -> Self {
-        let cause = if error == ReadError::Json(JsonError::Size) { Cause::TooLarge } else { Cause::InvalidRequest };
+        let cause = if error == ReadError::Json(JsonError::Size) {
+            Cause::TooLarge
+        } else {
+            Cause::InvalidRequest
+        };
         Self::new(cause, error.to_string())
     }
 }
@@ -46,8 +51,14 @@ impl<'a> Conversation<'a> {
             return Err(ReadError::Shape("the body must be a JSON object"));
         }
         let (list_key, instructions_key) = Self::keys(api);
-        let [list, instructions, model, stream, previous, stored] =
-            root.fields([list_key, instructions_key, "model", "stream", "previous_response_id", "conversation"])?;
+        let [list, instructions, model, stream, previous, stored] = root.fields([
+            list_key,
+            instructions_key,
+            "model",
+            "stream",
+            "previous_response_id",
+            "conversation",
+        ])?;
         let limits = root.fields(["max_completion_tokens", "max_output_tokens", "max_tokens"])?;
         let schemas = root.fields(["tools", "functions", "response_format"])?;
         let mut conversation = Self {
@@ -57,25 +68,34 @@ impl<'a> Conversation<'a> {
             stream: stream.is_some_and(|stream| stream.raw() == "true"),
             max_reply_tokens: limits.into_iter().flatten().find_map(whole_number),
             stateful: api == Api::Responses && present(previous).or(present(stored)).is_some(),
-            schemas: schemas.into_iter().flatten().filter(|schema| schema.children().next().is_some()).collect(),
+            schemas: schemas
+                .into_iter()
+                .flatten()
+                .filter(|schema| schema.children().next().is_some())
+                .collect(),
             instructions: None,
             messages: Vec::new(),
             list,
             pieces: Vec::with_capacity(16),
         };
         if let Some(instructions) = instructions.filter(|_| api != Api::Chat) {
-            conversation.instructions = Some(conversation.bare_message(instructions, Role::System)?);
+            conversation.instructions =
+                Some(conversation.bare_message(instructions, Role::System)?);
         }
         match (present(list).map(|list| (list, list.kind())), api) {
             (Some((list, Kind::Array)), _) => {
-                conversation.messages =
-                    list.children().map(|item| conversation.item(item)).collect::<Result<_, _>>()?;
+                conversation.messages = list
+                    .children()
+                    .map(|item| conversation.item(item))
+                    .collect::<Result<_, _>>()?;
             }
             (Some((text, Kind::String)), Api::Responses) => {
                 conversation.messages = vec![conversation.bare_message(text, Role::User)?];
             }
             (None, Api::Responses) => {}
-            (_, Api::Responses) => return Err(ReadError::Shape("`input` must be a string or an array")),
+            (_, Api::Responses) => {
+                return Err(ReadError::Shape("`input` must be a string or an array"));
+            }
             _ => return Err(ReadError::Shape("`messages` must be an array")),
         }
         Ok(conversation)
@@ -83,13 +103,21 @@ impl<'a> Conversation<'a> {
 
     /// The keys of an API's list of messages and of its separate system prompt.
     pub fn keys(api: Api) -> (&'static str, &'static str) {
-        if api == Api::Responses { ("input", "instructions") } else { ("messages", "system") }
+        if api == Api::Responses {
+            ("input", "instructions")
+        } else {
+            ("messages", "system")
+        }
     }
 
     fn bare_message(&mut self, content: Node<'a>, role: Role) -> Result<Message<'a>, ReadError> {
         let first = self.pieces.len();
         self.content(content, Piece::Text)?;
-        Ok(Message { node: content, role, pieces: first..self.pieces.len() })
+        Ok(Message {
+            node: content,
+            role,
+            pieces: first..self.pieces.len(),
+        })
     }
 
     fn item(&mut self, node: Node<'a>) -> Result<Message<'a>, ReadError> {
@@ -97,7 +125,16 @@ impl<'a> Conversation<'a> {
             return Err(ReadError::Shape("each message must be a JSON object"));
         }
         let first = self.pieces.len();
-        let [role, content, name, calls, call, answers, refusal, reasoning] = node
+        let [
+            role,
+            content,
+            name,
+            calls,
+            call,
+            answers,
+            refusal,
+            reasoning,
+        ] = node
             .fields([
                 "role",
                 "content",
@@ -116,25 +153,51 @@ impl<'a> Conversation<'a> {
             Some(_) => Role::User,
             None if self.api == Api::Responses => {
                 let role = self.typed_item(node)?;
-                return Ok(Message { node, role, pieces: first..self.pieces.len() });
+                return Ok(Message {
+                    node,
+                    role,
+                    pieces: first..self.pieces.len(),
+                });
             }
             None => return Err(ReadError::Shape("each message must have a `role`")),
         };
         self.pieces.extend(reasoning.map(Piece::Thought));
         if let Some(content) = content {
-            self.content(content, if role == Role::Tool { Piece::Result } else { Piece::Text })?;
+            self.content(
+                content,
+                if role == Role::Tool {
+                    Piece::Result
+                } else {
+                    Piece::Text
+                },
+            )?;
         }
-        self.pieces.extend([name, call, refusal].into_iter().flatten().map(Piece::Structure));
+        self.pieces.extend(
+            [name, call, refusal]
+                .into_iter()
+                .flatten()
+                .map(Piece::Structure),
+        );
         self.pieces.extend(answers.map(Piece::Answers));
         for call in calls.into_iter().flat_map(Node::children) {
             let [id] = call.fields(["id"])?;
             self.pieces.extend(id.map(Piece::Calls));
             self.pieces.push(Piece::Structure(call));
         }
-        if role == Role::User && self.pieces.iter().skip(first).any(|piece| matches!(piece, Piece::Answers(_))) {
+        if role == Role::User
+            && self
+                .pieces
+                .iter()
+                .skip(first)
+                .any(|piece| matches!(piece, Piece::Answers(_)))
+        {
             role = Role::Tool;
         }
-        Ok(Message { node, role, pieces: first..self.pieces.len() })
+        Ok(Message {
+            node,
+            role,
+            pieces: first..self.pieces.len(),
+        })
     }
 
     /// A Responses item that has no role: a call, a call's output, reasoning or a reference.
@@ -148,16 +211,23 @@ impl<'a> Conversation<'a> {
             self.structure(node);
             return Ok(Role::Assistant);
         }
-        self.pieces.extend(call_id.or(approves).or(id).map(Piece::Answers));
+        self.pieces
+            .extend(call_id.or(approves).or(id).map(Piece::Answers));
         self.content(output.unwrap_or(node), Piece::Result)?;
         Ok(Role::Tool)
     }
 
-    fn content(&mut self, content: Node<'a>, text: fn(Node<'a>) -> Piece<'a>) -> Result<(), ReadError> {
+    fn content(
+        &mut self,
+        content: Node<'a>,
+        text: fn(Node<'a>) -> Piece<'a>,
+    ) -> Result<(), ReadError> {
         match content.kind() {
             Kind::Null => {}
             Kind::String => self.pieces.push(text(content)),
-            Kind::Array => content.children().try_for_each(|part| self.content(part, text))?,
+            Kind::Array => content
+                .children()
+                .try_for_each(|part| self.content(part, text))?,
             Kind::Object => self.part(content, text)?,
             Kind::Number | Kind::Boolean => self.structure(content),
         }
@@ -168,7 +238,9 @@ impl<'a> Conversation<'a> {
         let [kind, words, id, answers, content, thinking] =
             part.fields(["type", "text", "id", "tool_use_id", "content", "thinking"])?;
         match (&*kind.and_then(Node::string).unwrap_or_default(), words) {
-            ("text" | "input_text" | "output_text" | "", Some(words)) => self.content(words, text)?,
+            ("text" | "input_text" | "output_text" | "", Some(words)) => {
+                self.content(words, text)?
+            }
             ("thinking", _) => self.pieces.extend(thinking.map(Piece::Thought)),
             ("tool_result", _) => {
                 self.pieces.extend(answers.map(Piece::Answers));
@@ -178,7 +250,11 @@ impl<'a> Conversation<'a> {
                 self.pieces.extend(id.map(Piece::Calls));
                 self.structure(part);
             }
-            (kind, None) if ["image", "audio", "video", "file"].iter().any(|medium| kind.contains(medium)) => {
+            (kind, None)
+                if ["image", "audio", "video", "file"]
+                    .iter()
+                    .any(|medium| kind.contains(medium)) =>
+            {
                 self.pieces.push(Piece::Media);
             }
             _ => self.structure(part),
@@ -188,6 +264,10 @@ impl<'a> Conversation<'a> {
 
     fn structure(&mut self, node: Node<'a>) {
         self.pieces.push(Piece::Structure(node));
-        self.pieces.extend(node.descendants().filter(|value| is_opaque(*value)).map(|_| Piece::Media));
+        self.pieces.extend(
+            node.descendants()
+                .filter(|value| is_opaque(*value))
+                .map(|_| Piece::Media),
+        );
     }
 }

@@ -24,12 +24,26 @@ impl Patch {
     /// Adds an item to the end of an array, or a member to the end of an object.
     pub fn append(&mut self, container: Node<'_>, json: &str) {
         let end = container.inside().end;
-        let has_sibling = container.children().next().is_some() || self.edits.iter().any(|(span, _)| span.start == end);
-        self.insert(end, if has_sibling { format!(",{json}") } else { json.to_owned() });
+        let has_sibling = container.children().next().is_some()
+            || self.edits.iter().any(|(span, _)| span.start == end);
+        self.insert(
+            end,
+            if has_sibling {
+                format!(",{json}")
+            } else {
+                json.to_owned()
+            },
+        );
     }
 
     /// Sets `object`'s member `key`, whose present value is `current`, to the string `text`.
-    pub fn set_string(&mut self, object: Node<'_>, key: &str, current: Option<Node<'_>>, text: &str) {
+    pub fn set_string(
+        &mut self,
+        object: Node<'_>,
+        key: &str,
+        current: Option<Node<'_>>,
+        text: &str,
+    ) {
         match current {
             Some(value) if value.string().is_some_and(|present| present == text) => {}
             Some(value) => self.replace(value.span(), quote(text)),
@@ -43,10 +57,9 @@ impl Patch {
             return None;
         }
         self.edits.sort_by_key(|(span, _)| (span.start, span.end));
-        let length = self
-            .edits
-            .iter()
-            .fold(original.len(), |sum, (span, json)| sum.saturating_add(json.len()).saturating_sub(span.len()));
+        let length = self.edits.iter().fold(original.len(), |sum, (span, json)| {
+            sum.saturating_add(json.len()).saturating_sub(span.len())
+        });
         let mut edited = String::with_capacity(length);
         let mut copied = 0;
         for (span, json) in &self.edits {

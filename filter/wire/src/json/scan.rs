@@ -7,10 +7,19 @@ use super::{Entry, JsonError, MAX_VALUES};
 pub(super) fn index(text: &str, max_depth: usize) -> Result<Vec<Entry>, JsonError> {
     let length = u32::try_from(text.len()).map_err(|_| JsonError::Size)?;
     let rest = text.trim_prefix('\u{feff}').as_bytes();
-    let mut scanner = Scanner { rest, length, max_depth, entries: Vec::with_capacity(64) };
+    let mut scanner = Scanner {
+        rest,
+        length,
+        max_depth,
+        entries: Vec::with_capacity(64),
+    };
     scanner.value(max_depth)?;
     scanner.skip_whitespace();
-    if scanner.rest.is_empty() { Ok(scanner.entries) } else { Err(scanner.syntax_error()) }
+    if scanner.rest.is_empty() {
+        Ok(scanner.entries)
+    } else {
+        Err(scanner.syntax_error())
+    }
 }
 
 struct Scanner<'a> {
@@ -36,7 +45,10 @@ impl Scanner<'_> {
     }
 
     fn eat(&mut self, expected: &[u8]) -> bool {
-        self.rest.strip_prefix(expected).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(expected)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn eat_punctuation(&mut self, expected: u8) -> bool {
@@ -45,7 +57,11 @@ impl Scanner<'_> {
     }
 
     fn require(&self, holds: bool) -> Result<(), JsonError> {
-        if holds { Ok(()) } else { Err(self.syntax_error()) }
+        if holds {
+            Ok(())
+        } else {
+            Err(self.syntax_error())
+        }
     }
 
     fn value(&mut self, levels_left: usize) -> Result<(), JsonError> {
@@ -64,7 +80,11 @@ impl Scanner<'_> {
         } else if !(self.eat(b"true") || self.eat(b"false") || self.eat(b"null")) {
             self.number()?;
         }
-        let entry = Entry { start, end: self.position(), next: self.entries.len() as u32 };
+        let entry = Entry {
+            start,
+            end: self.position(),
+            next: self.entries.len() as u32,
+        };
         if let Some(slot) = self.entries.get_mut(index) {
             *slot = entry;
         }
@@ -72,7 +92,9 @@ impl Scanner<'_> {
     }
 
     fn container(&mut self, close: u8, levels_left: usize) -> Result<(), JsonError> {
-        let levels_left = levels_left.checked_sub(1).ok_or(JsonError::Depth(self.max_depth))?;
+        let levels_left = levels_left
+            .checked_sub(1)
+            .ok_or(JsonError::Depth(self.max_depth))?;
         if self.eat_punctuation(close) {
             return Ok(());
         }
@@ -100,8 +122,16 @@ impl Scanner<'_> {
                     self.rest = rest;
                     return Ok(());
                 }
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
-                [b'\\', b'u', a, b, c, d, rest @ ..] if [a, b, c, d].iter().all(|x| x.is_ascii_hexdigit()) => rest,
+                [
+                    b'\\',
+                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                    rest @ ..,
+                ] => rest,
+                [b'\\', b'u', a, b, c, d, rest @ ..]
+                    if [a, b, c, d].iter().all(|x| x.is_ascii_hexdigit()) =>
+                {
+                    rest
+                }
                 _ => return Err(self.syntax_error()),
             };
         }
@@ -131,14 +161,21 @@ impl Scanner<'_> {
     }
 }
 
-/// Skips to the next quote, backslash or control character. Most of a chat's bytes pass through here.
+/// Skips to the next quote, backslash or control character. Most of a chat's bytes pass through
+/// here.
 pub(super) fn skip_plain_text(mut text: &[u8]) -> &[u8] {
     while let Some((block, rest)) = text.split_first_chunk::<16>() {
         let block = u8x16::from(*block);
         let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
-        match (control | block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'))).to_bitmask() {
+        match (control | block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')))
+            .to_bitmask()
+        {
             0 => text = rest,
-            special => return text.get(special.trailing_zeros() as usize..).unwrap_or_default(),
+            special => {
+                return text
+                    .get(special.trailing_zeros() as usize..)
+                    .unwrap_or_default();
+            }
         }
     }
     while let [b' ' | b'!' | b'#'..=b'[' | b']'.., rest @ ..] = text {

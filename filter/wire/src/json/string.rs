@@ -11,7 +11,10 @@ pub fn quote(text: &str) -> String {
 /// `text` as it is written between a JSON string's quotes.
 pub fn escape(text: &str) -> String {
     let quoted = quote(text);
-    quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default().to_owned()
+    quoted
+        .get(1..quoted.len().saturating_sub(1))
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// Decodes the inside of a string that the scanner has accepted.
@@ -55,5 +58,7 @@ fn first_escape(escape: &[u8]) -> (char, usize) {
 
 fn code_unit(escape: &[u8]) -> Option<u16> {
     let digits = escape.strip_prefix(b"\\u")?.first_chunk::<4>()?;
-    digits.iter().try_fold(0, |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+    digits.iter().try_fold(0, |unit: u16, &digit| {
+        Some(unit << 4 | char::from(digit).to_digit(16)? as u16)
+    })
 }

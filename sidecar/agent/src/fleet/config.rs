@@ -10,7 +10,8 @@ use url::Url;
 
 use crate::Flaw;
 
-/// A team's own agents and model pools. Each lives on an upstream, whose key, masks and grants apply to it.
+/// A team's own agents and model pools. Each lives on an upstream, whose key, masks and grants
+/// apply to it.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentsConfig {
@@ -28,7 +29,8 @@ pub struct AgentsConfig {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentSpec {
-    /// The upstream on which it lives. The default is the one with the agent's `url`, or else with its name.
+    /// The upstream on which it lives. The default is the one with the agent's `url`, or else with
+    /// its name.
     pub upstream: Option<String>,
     /// Its address, which must be an upstream's.
     pub url: Option<String>,
@@ -47,7 +49,15 @@ pub struct AgentSpec {
 impl Default for AgentSpec {
     fn default() -> Self {
         let (upstream, url, capabilities, context_window, knowledge) = Default::default();
-        Self { upstream, url, capabilities, max_concurrent: 16, latency_target_ms: 2_000, context_window, knowledge }
+        Self {
+            upstream,
+            url,
+            capabilities,
+            max_concurrent: 16,
+            latency_target_ms: 2_000,
+            context_window,
+            knowledge,
+        }
     }
 }
 
@@ -63,7 +73,10 @@ pub struct QueueConfig {
 
 impl Default for QueueConfig {
     fn default() -> Self {
-        Self { max_wait_ms: 10_000, max_waiting: 512 }
+        Self {
+            max_wait_ms: 10_000,
+            max_waiting: 512,
+        }
     }
 }
 
@@ -85,12 +98,20 @@ impl AgentsConfig {
     pub fn check(&self, policy: &Policy) -> Result<(), Flaw> {
         Flaw::unless_within(self.queue.max_wait_ms, "queue/max_wait_ms", 120_000)?;
         Flaw::unless_within(self.queue.max_waiting, "queue/max_waiting", 16_384)?;
-        Flaw::unless(self.consul.is_none() || !self.hosts.is_empty(), "consul", "`consul` needs `hosts`")?;
+        Flaw::unless(
+            self.consul.is_none() || !self.hosts.is_empty(),
+            "consul",
+            "`consul` needs `hosts`",
+        )?;
         for name in &self.hosts {
-            AgentSpec::default().host(name, &policy.upstreams).map_err(|cause| Flaw::new("hosts", cause))?;
+            AgentSpec::default()
+                .host(name, &policy.upstreams)
+                .map_err(|cause| Flaw::new("hosts", cause))?;
         }
         self.members.iter().try_for_each(|(name, spec)| {
-            let located = spec.check(name).and_then(|()| spec.host(name, &policy.upstreams).map(drop));
+            let located = spec
+                .check(name)
+                .and_then(|()| spec.host(name, &policy.upstreams).map(drop));
             located.map_err(|cause| Flaw::new(&format!("members/{name}"), cause))
         })
     }
@@ -99,37 +120,88 @@ impl AgentsConfig {
     pub fn check_capability(&self, capability: &str) -> Result<(), Flaw> {
         let mut known = self.members.values().flat_map(|spec| &spec.capabilities);
         let cause = unknown_name("capability", capability, known.clone());
-        Flaw::unless(!self.hosts.is_empty() || known.any(|known| known == capability), "capability", cause)
+        Flaw::unless(
+            !self.hosts.is_empty() || known.any(|known| known == capability),
+            "capability",
+            cause,
+        )
     }
 }
 
 impl AgentSpec {
     pub(super) fn check(&self, name: &str) -> Result<(), String> {
-        let is_name = |name: &str| (1..=128).contains(&name.len()) && !name.contains(char::is_control);
-        let mut names = self.capabilities.iter().chain(self.knowledge.keys()).chain(self.knowledge.values());
+        let is_name =
+            |name: &str| (1..=128).contains(&name.len()) && !name.contains(char::is_control);
+        let mut names = self
+            .capabilities
+            .iter()
+            .chain(self.knowledge.keys())
+            .chain(self.knowledge.values());
         let checks = [
-            Flaw::unless(is_name(name) && names.all(|it| is_name(it)), "", "names and versions have 1 to 128 bytes"),
+            Flaw::unless(
+                is_name(name) && names.all(|it| is_name(it)),
+                "",
+                "names and versions have 1 to 128 bytes",
+            ),
             Flaw::unless_within(self.capabilities.len() as u64, "capabilities", 256),
-            Flaw::unless(self.knowledge.len() <= 256, "", "`knowledge` names at most 256 knowledge bases"),
-            Flaw::unless_within(self.max_concurrent, "max_concurrent", signalbox_state::MAX_FIELDS as u64),
+            Flaw::unless(
+                self.knowledge.len() <= 256,
+                "",
+                "`knowledge` names at most 256 knowledge bases",
+            ),
+            Flaw::unless_within(
+                self.max_concurrent,
+                "max_concurrent",
+                signalbox_state::MAX_FIELDS as u64,
+            ),
             Flaw::unless_within(self.latency_target_ms, "latency_target_ms", 3_600_000),
-            Flaw::unless_within(self.context_window.unwrap_or(1), "context_window", u32::MAX.into()),
+            Flaw::unless_within(
+                self.context_window.unwrap_or(1),
+                "context_window",
+                u32::MAX.into(),
+            ),
         ];
-        checks.into_iter().try_for_each(|check| check.map_err(|flaw| flaw.cause))
+        checks
+            .into_iter()
+            .try_for_each(|check| check.map_err(|flaw| flaw.cause))
     }
 
     /// Which of `upstreams` the agent lives on.
-    pub(super) fn host<'u>(&self, name: &str, upstreams: &'u [Upstream]) -> Result<&'u Upstream, String> {
-        let origin = self.url.as_deref().map(Url::parse).transpose().map_err(|error| format!("`url`: {error}"))?;
+    pub(super) fn host<'u>(
+        &self,
+        name: &str,
+        upstreams: &'u [Upstream],
+    ) -> Result<&'u Upstream, String> {
+        let origin = self
+            .url
+            .as_deref()
+            .map(Url::parse)
+            .transpose()
+            .map_err(|error| format!("`url`: {error}"))?;
         let origin = origin.map(|url| url.origin().ascii_serialization());
-        let named = self.upstream.as_deref().or(origin.is_none().then_some(name));
-        let reachable = || upstreams.iter().filter_map(|upstream| Some((upstream, upstream.address.as_ref()?)));
+        let named = self
+            .upstream
+            .as_deref()
+            .or(origin.is_none().then_some(name));
+        let reachable = || {
+            upstreams
+                .iter()
+                .filter_map(|upstream| Some((upstream, upstream.address.as_ref()?)))
+        };
         let found = reachable().find(|(upstream, address)| {
-            named.is_none_or(|name| name == upstream.name) && origin.as_ref().is_none_or(|it| *it == address.origin)
+            named.is_none_or(|name| name == upstream.name)
+                && origin.as_ref().is_none_or(|it| *it == address.origin)
         });
-        found.map(|(upstream, _)| upstream).ok_or_else(|| match named.filter(|_| origin.is_none()) {
-            Some(name) => unknown_name("upstream with a URL", name, reachable().map(|(upstream, _)| &upstream.name)),
-            None => "`url` is not the address of an upstream on which this agent may live".to_owned(),
+        found.map(|(upstream, _)| upstream).ok_or_else(|| {
+            match named.filter(|_| origin.is_none()) {
+                Some(name) => unknown_name(
+                    "upstream with a URL",
+                    name,
+                    reachable().map(|(upstream, _)| &upstream.name),
+                ),
+                None => "`url` is not the address of an upstream on which this agent may live"
+                    .to_owned(),
+            }
         })
     }
 }

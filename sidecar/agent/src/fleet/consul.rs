@@ -38,11 +38,20 @@ struct Service {
 }
 
 /// The service's instances that pass their checks, by name.
-pub async fn read(client: &reqwest::Client, config: &ConsulConfig) -> Result<Vec<(String, AgentSpec)>, Error> {
+pub async fn read(
+    client: &reqwest::Client,
+    config: &ConsulConfig,
+) -> Result<Vec<(String, AgentSpec)>, Error> {
     let mut url = config.url.clone();
     let path = ["v1", "health", "service", &config.service];
-    url.path_segments_mut().map_err(|()| "`url` has no path")?.pop_if_empty().extend(path);
-    let mut request = client.get(url).query(&[("passing", "true")]).timeout(TIMEOUT);
+    url.path_segments_mut()
+        .map_err(|()| "`url` has no path")?
+        .pop_if_empty()
+        .extend(path);
+    let mut request = client
+        .get(url)
+        .query(&[("passing", "true")])
+        .timeout(TIMEOUT);
     if let Some(token) = &config.token {
         request = request.header("x-consul-token", token.reveal()?);
     }
@@ -54,13 +63,26 @@ fn agent(Entry { node, service }: Entry) -> (String, AgentSpec) {
     let (meta, usual) = (service.meta.unwrap_or_default(), AgentSpec::default());
     // What is not a number becomes 0, which the agent's check then refuses by name.
     let number = |key: &str| meta.get(key).map(|text| text.trim().parse().unwrap_or(0));
-    let versions =
-        meta.iter().filter_map(|(key, version)| Some((key.strip_prefix("knowledge_")?.into(), version.clone())));
-    let host = if service.address.is_empty() { node.address } else { service.address };
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let versions = meta.iter().filter_map(|(key, version)| {
+        Some((key.strip_prefix("knowledge_")?.into(), version.clone()))
+    });
+    let host = if service.address.is_empty() {
+        node.address
+    } else {
+        service.address
+    };
+    let host = if host.contains(':') {
+        format!("[{host}]")
+    } else {
+        host
+    };
     let spec = AgentSpec {
         upstream: None,
-        url: Some(format!("{}://{host}:{}", meta.get("scheme").map_or("http", String::as_str), service.port)),
+        url: Some(format!(
+            "{}://{host}:{}",
+            meta.get("scheme").map_or("http", String::as_str),
+            service.port
+        )),
         capabilities: service.tags.unwrap_or_default(),
         max_concurrent: number("max_concurrent").unwrap_or(usual.max_concurrent),
         latency_target_ms: number("latency_target_ms").unwrap_or(usual.latency_target_ms),

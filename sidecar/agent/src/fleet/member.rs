@@ -42,7 +42,12 @@ pub struct Health {
 }
 
 impl Member {
-    pub fn new(name: &str, spec: &AgentSpec, source: &'static str, hosts: &[Upstream]) -> Result<Self, String> {
+    pub fn new(
+        name: &str,
+        spec: &AgentSpec,
+        source: &'static str,
+        hosts: &[Upstream],
+    ) -> Result<Self, String> {
         spec.check(name)?;
         let host = spec.host(name, hosts)?;
         Ok(Self {
@@ -50,7 +55,11 @@ impl Member {
             spec: spec.clone(),
             source,
             upstream: host.name.clone(),
-            origin: host.address.as_ref().map(|address| address.origin.clone()).unwrap_or_default(),
+            origin: host
+                .address
+                .as_ref()
+                .map(|address| address.origin.clone())
+                .unwrap_or_default(),
             health: Arc::default(),
         })
     }
@@ -61,13 +70,18 @@ impl Member {
 
     /// Whether its last answers were all errors.
     pub fn is_resting(&self) -> bool {
-        self.health.lock().rests_until.is_some_and(|until| Instant::now() < until)
+        self.health
+            .lock()
+            .rests_until
+            .is_some_and(|until| Instant::now() < until)
     }
 
     /// 1 while it meets its latency target, and a quarter at twice the target.
     pub fn weight(&self) -> f64 {
         let latency = self.health.lock().latency_ms.unwrap_or(0.0);
-        (self.spec.latency_target_ms as f64 / latency).powi(2).clamp(LEAST_WEIGHT, 1.0)
+        (self.spec.latency_target_ms as f64 / latency)
+            .powi(2)
+            .clamp(LEAST_WEIGHT, 1.0)
     }
 
     pub fn observe(&self, service: Service) {
@@ -76,7 +90,11 @@ impl Member {
             Service::Unknown => {}
             Service::Answered(micros) => {
                 let latency = micros as f64 / 1e3;
-                health.latency_ms = Some(health.latency_ms.map_or(latency, |old| old + SMOOTHING * (latency - old)));
+                health.latency_ms = Some(
+                    health
+                        .latency_ms
+                        .map_or(latency, |old| old + SMOOTHING * (latency - old)),
+                );
                 (health.failures, health.rests_until) = (0, None);
             }
             Service::Failed | Service::Unreachable => {
@@ -84,9 +102,13 @@ impl Member {
                 if health.failures >= FAILURES_BEFORE_REST {
                     health.rests_until = Some(Instant::now() + REST);
                 }
-                if service == Service::Unreachable && !std::mem::replace(&mut health.is_down, true) {
+                if service == Service::Unreachable && !std::mem::replace(&mut health.is_down, true)
+                {
                     tracing::warn!("the agent `{}` is down", self.name);
-                    tokio::spawn(await_recovery(self.origin.clone(), Arc::downgrade(&self.health)));
+                    tokio::spawn(await_recovery(
+                        self.origin.clone(),
+                        Arc::downgrade(&self.health),
+                    ));
                 }
             }
         }
@@ -96,12 +118,23 @@ impl Member {
 /// Probes with connections, so that no client's request is spent on an agent that is still down.
 async fn await_recovery(origin: String, health: Weak<Mutex<Health>>) {
     let url = Url::parse(&origin).ok();
-    let address = url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
+    let address = url.and_then(|url| {
+        Some(format!(
+            "{}:{}",
+            url.host_str()?,
+            url.port_or_known_default()?
+        ))
+    });
     loop {
         sleep(PROBE_EVERY).await;
-        let Some(health) = health.upgrade() else { return };
+        let Some(health) = health.upgrade() else {
+            return;
+        };
         let accepts = match &address {
-            Some(address) => matches!(timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_))),
+            Some(address) => matches!(
+                timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await,
+                Ok(Ok(_))
+            ),
             None => true,
         };
         if accepts {

@@ -30,15 +30,30 @@ impl Choice {
     }
 
     pub fn assignment(&self, policy: &Policy) -> Result<Assignment, Refusal> {
-        let gone = || Refusal::new(Cause::Unavailable, "the agent's upstream is not in the request's bundle");
-        let upstream = policy.upstreams.iter().position(|upstream| upstream.name == self.upstream).ok_or_else(gone)?;
+        let gone = || {
+            Refusal::new(
+                Cause::Unavailable,
+                "the agent's upstream is not in the request's bundle",
+            )
+        };
+        let upstream = policy
+            .upstreams
+            .iter()
+            .position(|upstream| upstream.name == self.upstream)
+            .ok_or_else(gone)?;
         let usual = policy.upstreams[upstream].window;
         let window = self.context_window.map(|size| Window {
             size: size as usize,
-            reply_reserve: usual.map_or(MAX_REPLY_RESERVE, |usual| usual.reply_reserve).min(size as usize / 8),
+            reply_reserve: usual
+                .map_or(MAX_REPLY_RESERVE, |usual| usual.reply_reserve)
+                .min(size as usize / 8),
             media_tokens: usual.map_or(DEFAULT_MEDIA_TOKENS, |usual| usual.media_tokens),
         });
-        Ok(Assignment { agent: self.agent.clone(), upstream, window })
+        Ok(Assignment {
+            agent: self.agent.clone(),
+            upstream,
+            window,
+        })
     }
 }
 
@@ -54,7 +69,12 @@ pub struct Slot {
 impl Slot {
     pub(super) fn new(fleet: &Arc<Fleet>, member: &Member, lease: u64) -> Self {
         fleet.held.lock().insert(lease, member.name.clone());
-        Self { fleet: Arc::clone(fleet), lease, choice: Choice::of(member), service: Service::Unknown }
+        Self {
+            fleet: Arc::clone(fleet),
+            lease,
+            choice: Choice::of(member),
+            service: Service::Unknown,
+        }
     }
 
     /// Where the request goes, in the terms of `policy`.
@@ -69,18 +89,29 @@ impl Slot {
 
     /// Frees the slot before anything else is done.
     pub async fn release(self) {
-        self.fleet.release(self.let_go().into_iter().collect()).await;
+        self.fleet
+            .release(self.let_go().into_iter().collect())
+            .await;
     }
 
     fn let_go(&self) -> Option<Release> {
         let agent = self.fleet.held.lock().remove(&self.lease)?;
-        Some(Release { lease: Lease { id: self.lease, agent: Some(agent) }, service: self.service })
+        Some(Release {
+            lease: Lease {
+                id: self.lease,
+                agent: Some(agent),
+            },
+            service: self.service,
+        })
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Some((release, runtime)) = self.let_go().zip(tokio::runtime::Handle::try_current().ok()) {
+        if let Some((release, runtime)) = self
+            .let_go()
+            .zip(tokio::runtime::Handle::try_current().ok())
+        {
             let fleet = Arc::clone(&self.fleet);
             runtime.spawn(async move { fleet.release(vec![release]).await });
         }

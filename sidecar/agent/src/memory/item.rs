@@ -29,9 +29,23 @@ pub struct Item {
 impl Item {
     pub fn new(content: Content, now: u64, embedding: Option<(&str, Vec<f32>)>) -> Self {
         let embedding = embedding.map(|(embedder, vector)| {
-            (embedder.to_owned(), STANDARD.encode(vector.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>()))
+            (
+                embedder.to_owned(),
+                STANDARD.encode(
+                    vector
+                        .into_iter()
+                        .flat_map(f32::to_le_bytes)
+                        .collect::<Vec<_>>(),
+                ),
+            )
         });
-        Self { content, made: now, used: now, weight: 1.0, embedding }
+        Self {
+            content,
+            made: now,
+            used: now,
+            weight: 1.0,
+            embedding,
+        }
     }
 
     /// Its weight, which is multiplied by `decay` for each whole day without use.
@@ -45,8 +59,21 @@ impl Item {
 
     /// Its vector, if `embedder` made it.
     pub fn vector(&self, embedder: &str) -> Option<Vec<f32>> {
-        let (_, encoded) = self.embedding.as_ref().filter(|(maker, _)| maker == embedder)?;
-        Some(STANDARD.decode(encoded).ok()?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+        let (_, encoded) = self
+            .embedding
+            .as_ref()
+            .filter(|(maker, _)| maker == embedder)?;
+        Some(
+            STANDARD
+                .decode(encoded)
+                .ok()?
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(f32::from_le_bytes)
+                .collect(),
+        )
     }
 
     pub fn text(&self) -> String {
@@ -71,7 +98,14 @@ mod tests {
 
     #[test]
     fn weight_rises_on_use_and_decays_by_the_day() {
-        let mut item = Item::new(Content::Entity { name: "order".into(), value: "1".into() }, 0, None);
+        let mut item = Item::new(
+            Content::Entity {
+                name: "order".into(),
+                value: "1".into(),
+            },
+            0,
+            None,
+        );
         assert_eq!(item.weight(DAY_MS - 1, 0.5), 1.0);
         assert_eq!(item.weight(2 * DAY_MS, 0.5), 0.25);
         item.note_use(2 * DAY_MS, 0.5);

@@ -1,4 +1,5 @@
-//! The client's side of a loop: one response, whose status is held back for as long as nothing has to be sent.
+//! The client's side of a loop: one response, whose status is held back for as long as nothing has
+//! to be sent.
 
 use std::time::Duration;
 
@@ -58,9 +59,20 @@ pub struct Outlet {
 impl Client {
     pub fn new(api: Api, request: &Request) -> (Self, Outlet) {
         let (sender, parts) = mpsc::channel(BACKLOG);
-        let relay = request.stream.then(|| Relay::new(request.wants_usage_chunk));
+        let relay = request
+            .stream
+            .then(|| Relay::new(request.wants_usage_chunk));
         let model = request.model.clone();
-        (Self { api, dialect: wire::dialect(api), model, relay, parts: sender }, Outlet { api, parts })
+        (
+            Self {
+                api,
+                dialect: wire::dialect(api),
+                model,
+                relay,
+                parts: sender,
+            },
+            Outlet { api, parts },
+        )
     }
 
     pub fn streams(&self) -> bool {
@@ -92,7 +104,10 @@ impl Client {
     }
 
     pub async fn flush(&mut self) {
-        let events = self.relay.as_mut().map(|relay| std::mem::take(&mut relay.pending));
+        let events = self
+            .relay
+            .as_mut()
+            .map(|relay| std::mem::take(&mut relay.pending));
         if let Some(events) = events.filter(|events| !events.is_empty()) {
             self.send(Part::Events(events)).await;
         }
@@ -104,7 +119,9 @@ impl Client {
 
     /// Passes on the events of a turn that was held back.
     pub fn release(&mut self, held: Vec<Vec<u8>>) {
-        held.iter().filter_map(|data| serde_json::from_slice(data).ok()).for_each(|event| self.relay(event));
+        held.iter()
+            .filter_map(|data| serde_json::from_slice(data).ok())
+            .for_each(|event| self.relay(event));
         self.end_turn();
     }
 
@@ -117,7 +134,16 @@ impl Client {
         let Some(relay) = &mut self.relay else {
             let headers = vec![("content-type", "application/json".to_owned())];
             let body = serde_json::to_string(&whole).unwrap_or_default();
-            return self.send(Part::Whole(Reply { status: 200, headers, body }.into())).await;
+            return self
+                .send(Part::Whole(
+                    Reply {
+                        status: 200,
+                        headers,
+                        body,
+                    }
+                    .into(),
+                ))
+                .await;
         };
         self.dialect.finish(relay, whole, calls);
         self.flush().await;
@@ -125,9 +151,23 @@ impl Client {
 
     /// Answers with `text`, as a model would.
     pub async fn say(&mut self, text: &str, usage: Value) {
-        let answer = Answer { api: self.api, stream: true, model: &self.model, text, created: crate::now() };
+        let answer = Answer {
+            api: self.api,
+            stream: true,
+            model: &self.model,
+            text,
+            created: crate::now(),
+        };
         let events = sse::Decoder::default().feed(answer.reply().body.as_bytes());
-        let whole = serde_json::from_str(&Answer { stream: false, ..answer }.reply().body).unwrap_or_default();
+        let whole = serde_json::from_str(
+            &Answer {
+                stream: false,
+                ..answer
+            }
+            .reply()
+            .body,
+        )
+        .unwrap_or_default();
         self.release(events);
         self.finish(whole, Vec::new(), usage).await;
     }
@@ -139,7 +179,11 @@ impl Client {
 
 impl Outlet {
     /// Waits for the response to begin. On a stream, `keep_alive` is the longest silence.
-    pub async fn respond(mut self, task: AbortOnDropHandle<()>, keep_alive: Option<Duration>) -> Response {
+    pub async fn respond(
+        mut self,
+        task: AbortOnDropHandle<()>,
+        keep_alive: Option<Duration>,
+    ) -> Response {
         let silence = keep_alive.unwrap_or(Duration::MAX);
         let mut headers = Vec::new();
         let begin = async {
@@ -149,13 +193,19 @@ impl Outlet {
                     Some(Part::Events(events)) => return Ok(events),
                     Some(Part::Whole(reply)) => return Err(*reply),
                     None => {
-                        let refusal = Refusal::new(Cause::NoAnswer, "the loop failed; the sidecar's log says why");
+                        let refusal = Refusal::new(
+                            Cause::NoAnswer,
+                            "the loop failed; the sidecar's log says why",
+                        );
                         return Err(Reply::refusal(self.api, &refusal));
                     }
                 }
             }
         };
-        let body = match timeout(silence, begin).await.unwrap_or_else(|_| Ok(sse::KEEP_ALIVE.to_owned())) {
+        let body = match timeout(silence, begin)
+            .await
+            .unwrap_or_else(|_| Ok(sse::KEEP_ALIVE.to_owned()))
+        {
             Ok(events) => events,
             Err(mut reply) => {
                 reply.headers.append(&mut headers);
@@ -164,12 +214,24 @@ impl Outlet {
                 return reply.into();
             }
         };
-        headers.extend([("content-type", "text/event-stream".to_owned()), ("cache-control", "no-cache".to_owned())]);
+        headers.extend([
+            ("content-type", "text/event-stream".to_owned()),
+            ("cache-control", "no-cache".to_owned()),
+        ]);
         let rest = stream::unfold((self, task), move |(mut outlet, task)| async move {
-            let events = timeout(silence, outlet.next()).await.unwrap_or_else(|_| Some(sse::KEEP_ALIVE.to_owned()))?;
+            let events = timeout(silence, outlet.next())
+                .await
+                .unwrap_or_else(|_| Some(sse::KEEP_ALIVE.to_owned()))?;
             Some((events, (outlet, task)))
         });
-        Response { reply: Reply { status: 200, headers, body }, rest: Some(rest.boxed()) }
+        Response {
+            reply: Reply {
+                status: 200,
+                headers,
+                body,
+            },
+            rest: Some(rest.boxed()),
+        }
     }
 
     async fn next(&mut self) -> Option<String> {
@@ -192,6 +254,8 @@ fn error_event(api: Api, reply: &Reply) -> String {
     sse::frame(&match api {
         Api::Chat => json!({"error": error}),
         Api::Messages => json!({"type": "error", "error": error}),
-        Api::Responses => json!({"type": "error", "code": error["code"], "message": error["message"], "error": error}),
+        Api::Responses => {
+            json!({"type": "error", "code": error["code"], "message": error["message"], "error": error})
+        }
     })
 }

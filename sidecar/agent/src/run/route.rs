@@ -28,7 +28,13 @@ pub struct LoopLimits {
 
 impl Default for LoopLimits {
     fn default() -> Self {
-        Self { max_steps: 12, max_tokens: 1_000_000, timeout_ms: 300_000, max_parallel: 8, keep_alive_ms: 5_000 }
+        Self {
+            max_steps: 12,
+            max_tokens: 1_000_000,
+            timeout_ms: 300_000,
+            max_parallel: 8,
+            keep_alive_ms: 5_000,
+        }
     }
 }
 
@@ -93,9 +99,13 @@ impl LoopRoute {
         let callable = |key: &str, name: &String| {
             let names = || policy.upstreams.iter().map(|upstream| &upstream.name);
             let position = names().position(|known| known == name);
-            let position = position.ok_or_else(|| Flaw::new(key, unknown_name("upstream", name, names())))?;
-            let cause = format!("the sidecar calls `{name}` itself on this route, so that upstream needs a URL");
-            Flaw::unless(policy.upstreams[position].address.is_some(), key, cause).map(|()| position)
+            let position =
+                position.ok_or_else(|| Flaw::new(key, unknown_name("upstream", name, names())))?;
+            let cause = format!(
+                "the sidecar calls `{name}` itself on this route, so that upstream needs a URL"
+            );
+            Flaw::unless(policy.upstreams[position].address.is_some(), key, cause)
+                .map(|()| position)
         };
         match target.upstream {
             Some(position) => drop(callable("upstream", &policy.upstreams[position].name)?),
@@ -105,12 +115,30 @@ impl LoopRoute {
                 "the sidecar calls the model on this route, so the route needs `upstream` or `capability`",
             )?,
         }
-        if let Some(name) = settings.tools.iter().find(|name| *name != "*" && registry.get(name).is_none()) {
-            return Err(Flaw::new("tools", unknown_name("tool", name, registry.names())));
+        if let Some(name) = settings
+            .tools
+            .iter()
+            .find(|name| *name != "*" && registry.get(name).is_none())
+        {
+            return Err(Flaw::new(
+                "tools",
+                unknown_name("tool", name, registry.names()),
+            ));
         }
-        let is_listed = |name: &&str| settings.tools.iter().any(|listed| listed == "*" || listed == name);
-        let needs_passages = settings.checks.is_some_and(|checks| checks.require_citation);
-        Flaw::unless(!needs_passages || target.knowledge.is_some(), "checks", "`require_citation` needs `knowledge`")?;
+        let is_listed = |name: &&str| {
+            settings
+                .tools
+                .iter()
+                .any(|listed| listed == "*" || listed == name)
+        };
+        let needs_passages = settings
+            .checks
+            .is_some_and(|checks| checks.require_citation);
+        Flaw::unless(
+            !needs_passages || target.knowledge.is_some(),
+            "checks",
+            "`require_citation` needs `knowledge`",
+        )?;
         let limits = settings.limits.cloned().unwrap_or_default();
         for (key, value, most) in [
             ("max_steps", limits.max_steps, 100),
@@ -122,19 +150,33 @@ impl LoopRoute {
             Flaw::unless_within(value, &format!("loop/{key}"), most)?;
         }
         let escalate = settings.checks.and_then(|checks| checks.escalate.as_ref());
-        let fallback = settings.fallback.and_then(|fallback| fallback.upstream.as_ref());
+        let fallback = settings
+            .fallback
+            .and_then(|fallback| fallback.upstream.as_ref());
         Ok(Self {
             name: name.to_owned(),
             target: target.clone(),
-            tools: registry.names().filter(is_listed).map(str::to_owned).collect(),
+            tools: registry
+                .names()
+                .filter(is_listed)
+                .map(str::to_owned)
+                .collect(),
             planning: settings.planning,
             capability: settings.capability.map(str::to_owned),
             checks: settings.checks.map(Checks::new).transpose()?,
             retries: settings.checks.map_or(0, |checks| checks.retries),
-            escalate: escalate.map(|name| callable("checks/escalate", name)).transpose()?,
-            fallback: fallback.map(|name| callable("fallback/upstream", name)).transpose()?,
-            fallback_reply: settings.fallback.and_then(|fallback| fallback.reply.clone()),
-            cache_ttl: settings.cache.map(|cache| Duration::from_secs(cache.ttl_s.get().into())),
+            escalate: escalate
+                .map(|name| callable("checks/escalate", name))
+                .transpose()?,
+            fallback: fallback
+                .map(|name| callable("fallback/upstream", name))
+                .transpose()?,
+            fallback_reply: settings
+                .fallback
+                .and_then(|fallback| fallback.reply.clone()),
+            cache_ttl: settings
+                .cache
+                .map(|cache| Duration::from_secs(cache.ttl_s.get().into())),
             revision: crate::digest(&format!("{settings:?}")),
             limits,
         })

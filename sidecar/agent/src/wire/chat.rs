@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Relay, Spoken, ToolCall, Turn, extend, items, list, member, take_arguments, text};
+use super::{
+    Dialect, Relay, Spoken, ToolCall, Turn, extend, items, list, member, take_arguments, text,
+};
 
 pub struct Chat;
 
@@ -16,7 +18,9 @@ fn choice(reply: &mut Value) -> &mut Value {
 fn merge(whole: &mut Value, delta: &Value) {
     for (key, fragment) in delta.as_object().into_iter().flatten() {
         match key.as_str() {
-            "tool_calls" => list(fragment).iter().for_each(|call| merge_call(items(whole, key), call)),
+            "tool_calls" => list(fragment)
+                .iter()
+                .for_each(|call| merge_call(items(whole, key), call)),
             "function" => merge(member(whole, key), fragment),
             // Some servers repeat these in every chunk.
             "role" | "id" | "type" | "name" if !text(&whole[key]).is_empty() => {}
@@ -28,7 +32,10 @@ fn merge(whole: &mut Value, delta: &Value) {
 /// Some servers give every call the same index, or none, so a new id also starts a new call.
 fn merge_call(calls: &mut Vec<Value>, delta: &Value) {
     let id = text(&delta["id"]);
-    match calls.iter_mut().rfind(|call| call["index"] == delta["index"] && (id.is_empty() || call["id"] == id)) {
+    match calls
+        .iter_mut()
+        .rfind(|call| call["index"] == delta["index"] && (id.is_empty() || call["id"] == id))
+    {
         Some(call) => merge(call, delta),
         None => calls.push(delta.clone()),
     }
@@ -53,7 +60,8 @@ impl Dialect for Chat {
 
     fn assemble(&self, whole: &mut Value, event: &Value) -> bool {
         for key in ["id", "created", "model", "usage"] {
-            if !event[key].is_null() && (key == "usage" || whole[key].is_null() || whole[key] == "") {
+            if !event[key].is_null() && (key == "usage" || whole[key].is_null() || whole[key] == "")
+            {
                 *member(whole, key) = event[key].clone();
             }
         }
@@ -69,25 +77,52 @@ impl Dialect for Chat {
     fn read(&self, whole: Value) -> Option<Turn> {
         let choice = &whole["choices"][0];
         let mut message = choice["message"].as_object()?.clone();
-        message.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+        message.retain(|_, value| {
+            !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
+        });
         message.insert("role".into(), "assistant".into());
         let mut message = Value::Object(message);
         let mut calls = Vec::new();
-        for item in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        for item in message
+            .get_mut("tool_calls")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             item.as_object_mut()?.shift_remove("index");
             if text(&item["id"]).is_empty() {
                 item["id"] = format!("call_{:016x}", fastrand::u64(..)).into();
             }
-            let kind = if item["custom"].is_object() { "custom" } else { "function" };
+            let kind = if item["custom"].is_object() {
+                "custom"
+            } else {
+                "function"
+            };
             item["type"] = kind.into();
-            let (id, name, original) = (text(&item["id"]).into(), text(&item[kind]["name"]).into(), item.clone());
-            let arguments = (kind == "function").then(|| take_arguments(member(&mut item[kind], "arguments")));
-            calls.push(ToolCall { id, name, arguments, item: original });
+            let (id, name, original) = (
+                text(&item["id"]).into(),
+                text(&item[kind]["name"]).into(),
+                item.clone(),
+            );
+            let arguments =
+                (kind == "function").then(|| take_arguments(member(&mut item[kind], "arguments")));
+            calls.push(ToolCall {
+                id,
+                name,
+                arguments,
+                item: original,
+            });
         }
         let content = &message["content"];
         Some(Turn {
-            text: list(content).iter().map(|part| text(&part["text"])).chain([text(content)]).collect(),
-            thoughts: ["reasoning_content", "reasoning", "refusal"].map(|key| text(&message[key])).join("\n"),
+            text: list(content)
+                .iter()
+                .map(|part| text(&part["text"]))
+                .chain([text(content)])
+                .collect(),
+            thoughts: ["reasoning_content", "reasoning", "refusal"]
+                .map(|key| text(&message[key]))
+                .join("\n"),
             is_finished: calls.is_empty() && choice["finish_reason"] == "stop",
             calls,
             items: vec![message],
@@ -103,8 +138,15 @@ impl Dialect for Chat {
     }
 
     fn relay(&self, relay: &mut Relay, mut event: Value) {
-        let Some(delta) = event.pointer_mut("/choices/0/delta").and_then(Value::as_object_mut) else { return };
-        delta.retain(|key, value| !matches!(key.as_str(), "tool_calls" | "role") && !value.is_null() && *value != "");
+        let Some(delta) = event
+            .pointer_mut("/choices/0/delta")
+            .and_then(Value::as_object_mut)
+        else {
+            return;
+        };
+        delta.retain(|key, value| {
+            !matches!(key.as_str(), "tool_calls" | "role") && !value.is_null() && *value != ""
+        });
         if delta.is_empty() {
             return;
         }
@@ -114,7 +156,9 @@ impl Dialect for Chat {
             content.insert_str(0, "\n\n");
         }
         choice(&mut event)["finish_reason"] = Value::Null;
-        event.as_object_mut().map(|event| event.shift_remove("usage"));
+        event
+            .as_object_mut()
+            .map(|event| event.shift_remove("usage"));
         relay.is_mid_turn = true;
         send(relay, event);
     }
@@ -127,10 +171,18 @@ impl Dialect for Chat {
             })
         };
         if !calls.is_empty() {
-            calls.iter_mut().enumerate().for_each(|(index, call)| call["index"] = index.into());
-            send(relay, chunk(json!([{"index": 0, "delta": {"tool_calls": calls}, "finish_reason": null}])));
+            calls
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, call)| call["index"] = index.into());
+            send(
+                relay,
+                chunk(json!([{"index": 0, "delta": {"tool_calls": calls}, "finish_reason": null}])),
+            );
         }
-        let mut last = chunk(json!([{"index": 0, "delta": {}, "finish_reason": whole["choices"][0]["finish_reason"]}]));
+        let mut last = chunk(
+            json!([{"index": 0, "delta": {}, "finish_reason": whole["choices"][0]["finish_reason"]}]),
+        );
         if relay.wants_usage_chunk {
             send(relay, std::mem::replace(&mut last, chunk(json!([]))));
         }

@@ -23,7 +23,11 @@ impl Decoder {
             }
             match self.line.trim_ascii_end() {
                 [] if !self.data.is_empty() => events.push(std::mem::take(&mut self.data)),
-                line => self.data.extend_from_slice(line.strip_prefix(b"data:").unwrap_or_default().trim_ascii_start()),
+                line => self.data.extend_from_slice(
+                    line.strip_prefix(b"data:")
+                        .unwrap_or_default()
+                        .trim_ascii_start(),
+                ),
             }
             self.line.clear();
         }
@@ -34,7 +38,10 @@ impl Decoder {
 /// One event, named after its `type` if it has one.
 pub fn frame(event: &Value) -> String {
     let data = serde_json::to_string(event).unwrap_or_default();
-    match event["type"].as_str().filter(|kind| !kind.contains(char::is_control)) {
+    match event["type"]
+        .as_str()
+        .filter(|kind| !kind.contains(char::is_control))
+    {
         Some(kind) => ["event: ", kind, "\ndata: ", &data, "\n\n"].concat(),
         None => ["data: ", &data, "\n\n"].concat(),
     }

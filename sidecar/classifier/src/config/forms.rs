@@ -1,4 +1,5 @@
-//! Values that may be written in more than one form. An untagged enum would hide which key is wrong.
+//! Values that may be written in more than one form. An untagged enum would hide which key is
+//! wrong.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -78,7 +79,9 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<Ordered<V>> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Ordered)
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Ordered)
     }
 }
 
@@ -98,7 +101,9 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<FilesOr<V>> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        Forms::<Ordered<V>>(PhantomData).visit_map(map).map(FilesOr::Inline)
+        Forms::<Ordered<V>>(PhantomData)
+            .visit_map(map)
+            .map(FilesOr::Inline)
     }
 }
 

@@ -105,12 +105,20 @@ impl Evaluator<'_> {
         for row in &rows {
             progress.advance(1);
             let label = config.intent_of(&row.label);
-            let known = self.refiner.intents.iter().find(|intent| intent.eq_ignore_ascii_case(label));
+            let known = self
+                .refiner
+                .intents
+                .iter()
+                .find(|intent| intent.eq_ignore_ascii_case(label));
             if known.is_none() {
                 unknown_labels.insert(label.to_owned());
             }
             let outcome = self.run(&row.text, &row.history).await;
-            cases.push(Case { text: &row.text, expected: known.map_or(OTHER, String::as_str), outcome });
+            cases.push(Case {
+                text: &row.text,
+                expected: known.map_or(OTHER, String::as_str),
+                outcome,
+            });
         }
         Ok(IntentReport {
             rows: cases.len(),
@@ -118,7 +126,10 @@ impl Evaluator<'_> {
             filter_alone: Quality::of(&cases, |outcome| &outcome.filter),
             left_filter: share(cases.iter().map(|case| case.outcome.filter.wants_sidecar)),
             in_scope_left_filter: share(
-                cases.iter().filter(|case| case.expected != OTHER).map(|case| case.outcome.filter.wants_sidecar),
+                cases
+                    .iter()
+                    .filter(|case| case.expected != OTHER)
+                    .map(|case| case.outcome.filter.wants_sidecar),
             ),
             degraded: cases.iter().filter(|case| case.outcome.is_degraded).count(),
             unknown_labels,
@@ -131,12 +142,20 @@ impl Evaluator<'_> {
 
 impl Quality {
     fn of(cases: &[Case<'_>], stage: impl Fn(&Outcome) -> &Understanding) -> Self {
-        let verdicts = || cases.iter().map(|case| (case.expected, stage(&case.outcome)));
+        let verdicts = || {
+            cases
+                .iter()
+                .map(|case| (case.expected, stage(&case.outcome)))
+        };
         let in_scope = || verdicts().filter(|(expected, _)| *expected != OTHER);
         let is_right = |(expected, found): (&str, &Understanding)| expected == found.intent;
         let is_likeliest = |(expected, found): (&str, &Understanding)| {
-            let mut ranked = [&found.intent].into_iter().chain(found.scores.iter().map(|score| &score.intent));
-            ranked.find(|intent| *intent != OTHER).is_some_and(|intent| intent == expected)
+            let mut ranked = [&found.intent]
+                .into_iter()
+                .chain(found.scores.iter().map(|score| &score.intent));
+            ranked
+                .find(|intent| *intent != OTHER)
+                .is_some_and(|intent| intent == expected)
         };
         let mut gaps = [0.0; CALIBRATION_BINS];
         for verdict in verdicts() {
@@ -148,7 +167,11 @@ impl Quality {
             accuracy: share(verdicts().map(is_right)),
             in_scope_accuracy: share(in_scope().map(is_right)),
             closed_set_accuracy: share(in_scope().map(is_likeliest)),
-            out_of_scope_recall: share(verdicts().filter(|(expected, _)| *expected == OTHER).map(is_right)),
+            out_of_scope_recall: share(
+                verdicts()
+                    .filter(|(expected, _)| *expected == OTHER)
+                    .map(is_right),
+            ),
             calibration_error: gaps.iter().map(|gap| gap.abs()).sum::<f64>() / cases.len() as f64,
         }
     }
@@ -159,7 +182,9 @@ fn grouped<'a, 'text, K: Ord>(
     key: impl Fn(&'a Case<'text>) -> K,
 ) -> BTreeMap<K, Vec<&'a Case<'text>>> {
     let mut groups: BTreeMap<K, Vec<_>> = BTreeMap::new();
-    cases.iter().for_each(|case| groups.entry(key(case)).or_default().push(case));
+    cases
+        .iter()
+        .for_each(|case| groups.entry(key(case)).or_default().push(case));
     groups
 }
 
@@ -173,21 +198,33 @@ fn tiers(cases: &[Case<'_>]) -> BTreeMap<Tier, TierReport> {
         accuracy: accuracy(&group),
         latency: Latency::of(group.iter().map(|case| case.outcome.total_time)),
     };
-    grouped(cases, |case| case.outcome.last.tier).into_iter().map(|(tier, group)| (tier, report(group))).collect()
+    grouped(cases, |case| case.outcome.last.tier)
+        .into_iter()
+        .map(|(tier, group)| (tier, report(group)))
+        .collect()
 }
 
 fn intents(cases: &[Case<'_>]) -> BTreeMap<String, IntentQuality> {
-    let (expected, found) = (grouped(cases, |case| case.expected), grouped(cases, Case::found));
+    let (expected, found) = (
+        grouped(cases, |case| case.expected),
+        grouped(cases, Case::found),
+    );
     let quality = |intent: &str| IntentQuality {
         rows: expected.get(intent).map_or(0, Vec::len),
         precision: found.get(intent).and_then(|group| accuracy(group)),
         recall: expected.get(intent).and_then(|group| accuracy(group)),
     };
-    expected.keys().chain(found.keys()).map(|&intent| (intent.to_owned(), quality(intent))).collect()
+    expected
+        .keys()
+        .chain(found.keys())
+        .map(|&intent| (intent.to_owned(), quality(intent)))
+        .collect()
 }
 
 fn confusions(cases: &[Case<'_>]) -> Vec<Confusion> {
-    let mut groups: Vec<_> = grouped(cases, |case| (case.expected, case.found())).into_values().collect();
+    let mut groups: Vec<_> = grouped(cases, |case| (case.expected, case.found()))
+        .into_values()
+        .collect();
     groups.retain(|group| !group[0].is_right());
     groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
     let confusion = |group: &Vec<&Case<'_>>| Confusion {
@@ -196,20 +233,46 @@ fn confusions(cases: &[Case<'_>]) -> Vec<Confusion> {
         rows: group.len(),
         example: group[0].text.chars().take(80).collect(),
     };
-    groups.iter().take(CONFUSIONS_SHOWN).map(confusion).collect()
+    groups
+        .iter()
+        .take(CONFUSIONS_SHOWN)
+        .map(confusion)
+        .collect()
 }
 
 impl fmt::Display for IntentReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = self.intents.keys().map(|name| name.chars().count()).max().unwrap_or(0).max("intent".len());
-        writeln!(f, "{:width$}  {:>6}  {:>9}  {:>6}", "intent", "rows", "precision", "recall")?;
+        let width = self
+            .intents
+            .keys()
+            .map(|name| name.chars().count())
+            .max()
+            .unwrap_or(0)
+            .max("intent".len());
+        writeln!(
+            f,
+            "{:width$}  {:>6}  {:>9}  {:>6}",
+            "intent", "rows", "precision", "recall"
+        )?;
         for (name, it) in &self.intents {
-            writeln!(f, "{name:width$}  {:>6}  {:>9}  {:>6}", it.rows, percent(it.precision), percent(it.recall))?;
+            writeln!(
+                f,
+                "{name:width$}  {:>6}  {:>9}  {:>6}",
+                it.rows,
+                percent(it.precision),
+                percent(it.recall)
+            )?;
         }
         if !self.confusions.is_empty() {
             writeln!(f, "\ncommonest confusions")?;
         }
-        for Confusion { expected, found, rows, example } in &self.confusions {
+        for Confusion {
+            expected,
+            found,
+            rows,
+            example,
+        } in &self.confusions
+        {
             writeln!(f, "{rows:>5}  {expected} -> {found}, as in {example:?}")?;
         }
         writeln!(f, "\ntier      share  accuracy  latency")?;
@@ -223,18 +286,40 @@ impl fmt::Display for IntentReport {
                 it.latency
             )?;
         }
-        writeln!(f, "\n{:12}  accuracy  in scope  closed set  out-of-scope recall", format!("{} rows", self.rows))?;
-        for (name, it) in [("all tiers", &self.funnel), ("filter alone", &self.filter_alone)] {
-            let [all, in_scope, closed, recall] =
-                [it.accuracy, it.in_scope_accuracy, it.closed_set_accuracy, it.out_of_scope_recall].map(percent);
-            writeln!(f, "{name:12}  {all:>8}  {in_scope:>8}  {closed:>10}  {recall:>19}")?;
+        writeln!(
+            f,
+            "\n{:12}  accuracy  in scope  closed set  out-of-scope recall",
+            format!("{} rows", self.rows)
+        )?;
+        for (name, it) in [
+            ("all tiers", &self.funnel),
+            ("filter alone", &self.filter_alone),
+        ] {
+            let [all, in_scope, closed, recall] = [
+                it.accuracy,
+                it.in_scope_accuracy,
+                it.closed_set_accuracy,
+                it.out_of_scope_recall,
+            ]
+            .map(percent);
+            writeln!(
+                f,
+                "{name:12}  {all:>8}  {in_scope:>8}  {closed:>10}  {recall:>19}"
+            )?;
         }
         if !self.unknown_labels.is_empty() {
             let labels = Vec::from_iter(self.unknown_labels.iter().map(String::as_str)).join(", ");
-            writeln!(f, "labels that name no intent, counted as `other`: {labels}")?;
+            writeln!(
+                f,
+                "labels that name no intent, counted as `other`: {labels}"
+            )?;
         }
         if self.degraded > 0 {
-            writeln!(f, "a later tier failed or was late for {} rows", self.degraded)?;
+            writeln!(
+                f,
+                "a later tier failed or was late for {} rows",
+                self.degraded
+            )?;
         }
         Ok(())
     }

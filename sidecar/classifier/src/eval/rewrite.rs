@@ -60,12 +60,29 @@ impl Evaluator<'_> {
         let (mut cases, mut outcomes) = (Vec::new(), Vec::new());
         let rows = labelled_rows(file, &["query", "rewrite"])?;
         let progress = Progress::items("evaluating rows", rows.len());
-        for Row { query, rewrite, mut history, topic } in rows {
+        for Row {
+            query,
+            rewrite,
+            mut history,
+            topic,
+        } in rows
+        {
             progress.advance(1);
-            history.splice(..0, topic.map(|content| Said { role: "user".to_owned(), content }));
+            history.splice(
+                ..0,
+                topic.map(|content| Said {
+                    role: "user".to_owned(),
+                    content,
+                }),
+            );
             let outcome = self.run(&query, &history).await;
             let found = outcome.last.query.clone();
-            cases.push(Case { token_f1: token_f1(&found, &rewrite), query, expected: rewrite, found });
+            cases.push(Case {
+                token_f1: token_f1(&found, &rewrite),
+                query,
+                expected: rewrite,
+                found,
+            });
             outcomes.push(outcome);
         }
         let unchanged = |case: &Case| token_f1(&case.query, &case.expected);
@@ -74,14 +91,24 @@ impl Evaluator<'_> {
             token_f1: mean(cases.iter().map(|case| case.token_f1)).unwrap_or_default(),
             unchanged_token_f1: mean(cases.iter().map(unchanged)).unwrap_or_default(),
             accuracy: share(cases.iter().map(|case| case.token_f1 == 1.0)),
-            left_alone: share(cases.iter().filter(|case| unchanged(case) == 1.0).map(|case| case.token_f1 == 1.0)),
+            left_alone: share(
+                cases
+                    .iter()
+                    .filter(|case| unchanged(case) == 1.0)
+                    .map(|case| case.token_f1 == 1.0),
+            ),
             left_filter: share(outcomes.iter().map(|outcome| outcome.filter.wants_sidecar)),
-            degraded: outcomes.iter().filter(|outcome| outcome.is_degraded).count(),
+            degraded: outcomes
+                .iter()
+                .filter(|outcome| outcome.is_degraded)
+                .count(),
             latency: Latency::of(outcomes.iter().map(|outcome| outcome.filter_time)),
             worst: cases,
         };
         report.worst.retain(|case| case.token_f1 < 1.0);
-        report.worst.sort_by(|a, b| a.token_f1.total_cmp(&b.token_f1));
+        report
+            .worst
+            .sort_by(|a, b| a.token_f1.total_cmp(&b.token_f1));
         report.worst.truncate(WORST_SHOWN);
         Ok(report)
     }
@@ -90,22 +117,53 @@ impl Evaluator<'_> {
 fn token_f1(found: &str, expected: &str) -> f64 {
     let mut counts: HashMap<Key, [u32; 2]> = HashMap::new();
     for (side, text) in [found, expected].into_iter().enumerate() {
-        Text::new(normalise(text)).view().words().for_each(|word| counts.entry(word.key).or_default()[side] += 1);
+        Text::new(normalise(text))
+            .view()
+            .words()
+            .for_each(|word| counts.entry(word.key).or_default()[side] += 1);
     }
-    let (shared, all) = counts.values().fold((0, 0), |(shared, all), &[a, b]| (shared + a.min(b), all + a + b));
-    if all == 0 { 1.0 } else { f64::from(2 * shared) / f64::from(all) }
+    let (shared, all) = counts.values().fold((0, 0), |(shared, all), &[a, b]| {
+        (shared + a.min(b), all + a + b)
+    });
+    if all == 0 {
+        1.0
+    } else {
+        f64::from(2 * shared) / f64::from(all)
+    }
 }
 
 impl fmt::Display for RewriteReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Case { query, expected, found, token_f1 } in &self.worst {
-            writeln!(f, "{token_f1:.2}  {query:?}\n      expected {expected:?}\n      found    {found:?}")?;
+        for Case {
+            query,
+            expected,
+            found,
+            token_f1,
+        } in &self.worst
+        {
+            writeln!(
+                f,
+                "{token_f1:.2}  {query:?}\n      expected {expected:?}\n      found    {found:?}"
+            )?;
         }
         writeln!(f, "\nrows        {}", self.rows)?;
-        writeln!(f, "token F1    {:.3} (unchanged: {:.3})", self.token_f1, self.unchanged_token_f1)?;
+        writeln!(
+            f,
+            "token F1    {:.3} (unchanged: {:.3})",
+            self.token_f1, self.unchanged_token_f1
+        )?;
         writeln!(f, "exact       {}", percent(self.accuracy))?;
-        writeln!(f, "left alone  {} of the queries that needed no rewrite", percent(self.left_alone))?;
-        writeln!(f, "sidecar     {} of rows, {} failed or late", percent(self.left_filter), self.degraded)?;
+        writeln!(
+            f,
+            "left alone  {} of the queries that needed no rewrite",
+            percent(self.left_alone)
+        )?;
+        writeln!(
+            f,
+            "sidecar     {} of rows, {} failed or late",
+            percent(self.left_filter),
+            self.degraded
+        )?;
         writeln!(f, "latency     {} in the filter", self.latency)
     }
 }

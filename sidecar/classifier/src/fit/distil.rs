@@ -1,7 +1,9 @@
-//! Distils the encoder into a table of word vectors, whose sum over a text comes close to the encoder's vector.
+//! Distils the encoder into a table of word vectors, whose sum over a text comes close to the
+//! encoder's vector.
 //!
-//! Each word starts from the encoder's vector of the word alone. One linear map, fitted on the examples and their
-//! variations, then adapts all words to the domain, seen or not; and each word that was seen gets its own correction.
+//! Each word starts from the encoder's vector of the word alone. One linear map, fitted on the
+//! examples and their variations, then adapts all words to the domain, seen or not; and each word
+//! that was seen gets its own correction.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -29,7 +31,8 @@ const MOST_LATIN: usize = 26_000;
 const MOST_CHINESE: usize = 12_000;
 /// The most words that are added from the examples.
 const MOST_OWN: usize = 10_000;
-/// How much the vocabulary at large counts, beside the examples, in choosing the directions to keep.
+/// How much the vocabulary at large counts, beside the examples, in choosing the directions to
+/// keep.
 const GENERAL_SHARE: f32 = 0.3;
 const MAP_PENALTY: f32 = 10.0;
 const CORRECTION_PENALTY: f32 = 0.7;
@@ -55,7 +58,14 @@ pub struct Teacher {
 }
 
 impl Teacher {
-    pub fn new(Encoder { model: encoder, tokenizer }: &Encoder, samples: &[Sample], cache: &Cache) -> Result<Self> {
+    pub fn new(
+        Encoder {
+            model: encoder,
+            tokenizer,
+        }: &Encoder,
+        samples: &[Sample],
+        cache: &Cache,
+    ) -> Result<Self> {
         let embed = |purpose: &str, texts: &[&str]| {
             cache.vectors(encoder.fingerprint(), purpose, texts, |batch| {
                 Ok(in_parallel(batch, |it| encoder.embed_query(it))?)
@@ -63,29 +73,67 @@ impl Teacher {
         };
         let reads = |text: &str| encoder.understands(text) >= READABLE;
         let mut words = vocabulary(tokenizer, reads)?;
-        let mut word_vectors = embed("the vocabulary", &words.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let mut word_vectors = embed(
+            "the vocabulary",
+            &words.iter().map(String::as_str).collect::<Vec<_>>(),
+        )?;
         let own = own_words(samples, &words, reads);
         // What all lone words share says only that they are lone words.
         let lone_words = Lens::fit(&word_vectors, encoder.layers());
         for vector in embed("the examples' own words", &own)?.rows() {
-            word_vectors.push_row(vector).expect("every vector has the encoder's length");
+            word_vectors
+                .push_row(vector)
+                .expect("every vector has the encoder's length");
         }
         let word_vectors = lone_words.apply(word_vectors);
         words.extend(own.into_iter().map(str::to_owned));
-        let pieces = Table::new(words.iter().enumerate().map(|(row, word)| (Key::of(word), row as u32)));
+        let pieces = Table::new(
+            words
+                .iter()
+                .enumerate()
+                .map(|(row, word)| (Key::of(word), row as u32)),
+        );
 
-        let readable: Vec<usize> = (0..samples.len()).filter(|&at| reads(samples[at].text.as_str())).collect();
-        let labelled: Vec<usize> = readable.iter().copied().filter(|&at| samples[at].intent.is_some()).collect();
-        let variations =
-            variations(samples, &labelled, &Thesaurus { words: &words, rows: &pieces, vectors: &word_vectors });
-        let texts = readable.iter().map(|&at| samples[at].text.as_str()).chain(variations.iter().map(|it| &*it.text));
-        let vectors = embed("the examples and their variations", &texts.collect::<Vec<_>>())?;
-        let lens = Lens::fit(&vectors.slice(s![..readable.len(), ..]).to_owned(), encoder.layers());
+        let readable: Vec<usize> = (0..samples.len())
+            .filter(|&at| reads(samples[at].text.as_str()))
+            .collect();
+        let labelled: Vec<usize> = readable
+            .iter()
+            .copied()
+            .filter(|&at| samples[at].intent.is_some())
+            .collect();
+        let variations = variations(
+            samples,
+            &labelled,
+            &Thesaurus {
+                words: &words,
+                rows: &pieces,
+                vectors: &word_vectors,
+            },
+        );
+        let texts = readable
+            .iter()
+            .map(|&at| samples[at].text.as_str())
+            .chain(variations.iter().map(|it| &*it.text));
+        let vectors = embed(
+            "the examples and their variations",
+            &texts.collect::<Vec<_>>(),
+        )?;
+        let lens = Lens::fit(
+            &vectors.slice(s![..readable.len(), ..]).to_owned(),
+            encoder.layers(),
+        );
         let vectors = lens.apply(vectors);
 
         let mut rows = vec![None; samples.len()];
-        readable.iter().enumerate().for_each(|(row, &at)| rows[at] = Some(row));
-        let mut bags: Vec<Bag> = samples.iter().map(|sample| bag(&pieces, sample.text.view())).collect();
+        readable
+            .iter()
+            .enumerate()
+            .for_each(|(row, &at)| rows[at] = Some(row));
+        let mut bags: Vec<Bag> = samples
+            .iter()
+            .map(|sample| bag(&pieces, sample.text.view()))
+            .collect();
         let mut lessons: Vec<_> = readable.iter().map(|&at| (at, [at; 2])).collect();
         for variation in variations {
             lessons.push((bags.len(), variation.sources));
@@ -94,7 +142,15 @@ impl Teacher {
         let spread = scatter(vectors.view()) + scatter(word_vectors.view()) * GENERAL_SHARE;
         let axes = principal_axes(&spread, WIDTH.min(vectors.ncols() / LANES * LANES));
         Ok(Self {
-            reads_chinese: reads("中文"), lens, pieces, bags, rows, vectors, lessons, words: word_vectors, axes
+            reads_chinese: reads("中文"),
+            lens,
+            pieces,
+            bags,
+            rows,
+            vectors,
+            lessons,
+            words: word_vectors,
+            axes,
         })
     }
 
@@ -110,9 +166,17 @@ impl Teacher {
     /// The word vectors that the `training` samples and their variations teach.
     pub fn distil(&self, training: &Training) -> Array2<f32> {
         let known: HashSet<usize> = training.iter().map(|&(at, _)| at).collect();
-        let is_known = |&row: &usize| self.lessons[row].1.iter().all(|source| known.contains(source));
+        let is_known = |&row: &usize| {
+            self.lessons[row]
+                .1
+                .iter()
+                .all(|source| known.contains(source))
+        };
         let rows: Vec<usize> = (0..self.lessons.len()).filter(is_known).collect();
-        let bags: Vec<&Bag> = rows.iter().map(|&row| &self.bags[self.lessons[row].0]).collect();
+        let bags: Vec<&Bag> = rows
+            .iter()
+            .map(|&row| &self.bags[self.lessons[row].0])
+            .collect();
         let inputs = pool(bags.iter().copied(), &self.words);
         let targets = self.vectors.select(Axis(0), &rows).dot(&self.axes);
 
@@ -123,24 +187,38 @@ impl Teacher {
         let mut words = self.words.dot(&map);
         // Variations repeat their examples' words, which is no more evidence about them.
         let repetition = bags.len().max(1) as f32 / training.len() as f32;
-        correct(&mut words, &bags, targets - inputs.dot(&map), CORRECTION_PENALTY * repetition.max(1.0).sqrt());
+        correct(
+            &mut words,
+            &bags,
+            targets - inputs.dot(&map),
+            CORRECTION_PENALTY * repetition.max(1.0).sqrt(),
+        );
         words
     }
 }
 
-/// Moves each word so as to lessen the `errors` of the texts that hold it: ridge regression by coordinate descent.
+/// Moves each word so as to lessen the `errors` of the texts that hold it: ridge regression by
+/// coordinate descent.
 fn correct(words: &mut Array2<f32>, bags: &[&Bag], mut errors: Array2<f32>, penalty: f32) {
     let mut uses: Vec<Bag> = vec![Vec::new(); words.nrows()];
     for (text, bag) in bags.iter().enumerate() {
-        bag.iter().for_each(|&(word, weight)| uses[word].push((text, weight)));
+        bag.iter()
+            .for_each(|&(word, weight)| uses[word].push((text, weight)));
     }
     let mut corrections = Array2::<f32>::zeros(words.dim());
     for _ in 0..CORRECTION_PASSES {
-        for (mut correction, uses) in corrections.rows_mut().into_iter().zip(&uses).filter(|it| !it.1.is_empty()) {
+        for (mut correction, uses) in corrections
+            .rows_mut()
+            .into_iter()
+            .zip(&uses)
+            .filter(|it| !it.1.is_empty())
+        {
             let mut step = &correction * -penalty;
-            uses.iter().for_each(|&(text, weight)| step.scaled_add(weight, &errors.row(text)));
+            uses.iter()
+                .for_each(|&(text, weight)| step.scaled_add(weight, &errors.row(text)));
             step /= penalty + uses.iter().map(|(_, weight)| weight * weight).sum::<f32>();
-            uses.iter().for_each(|&(text, weight)| errors.row_mut(text).scaled_add(-weight, &step));
+            uses.iter()
+                .for_each(|&(text, weight)| errors.row_mut(text).scaled_add(-weight, &step));
             correction += &step;
         }
     }
@@ -150,18 +228,41 @@ fn correct(words: &mut Array2<f32>, bags: &[&Bag], mut errors: Array2<f32>, pena
 /// A text's words, each once, weighted so that a long text's sum is about as long as a short one's.
 fn bag(pieces: &Table, text: View<'_>) -> Bag {
     let mut found = Vec::new();
-    features::pieces(pieces, text, |row, weight| found.push((row as usize, weight)));
+    features::pieces(pieces, text, |row, weight| {
+        found.push((row as usize, weight))
+    });
     found.sort_by_key(|&(row, _)| row);
-    let scale = found.iter().map(|(_, weight)| weight).sum::<f32>().max(1.0).sqrt();
-    found.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|it| it.1).sum::<f32>() / scale)).collect()
+    let scale = found
+        .iter()
+        .map(|(_, weight)| weight)
+        .sum::<f32>()
+        .max(1.0)
+        .sqrt();
+    found
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|same| (same[0].0, same.iter().map(|it| it.1).sum::<f32>() / scale))
+        .collect()
 }
 
-/// The commonest Latin and Chinese words in a `tokenizer.json`, whose entries are in order of frequency.
+/// The commonest Latin and Chinese words in a `tokenizer.json`, whose entries are in order of
+/// frequency.
 fn vocabulary(tokenizer: &Path, reads: impl Fn(&str) -> bool) -> Result<Vec<String>> {
-    let file: Value = serde_json::from_str(&read_text(tokenizer)?).map_err(|cause| FileError::new(tokenizer, cause))?;
+    let file: Value = serde_json::from_str(&read_text(tokenizer)?)
+        .map_err(|cause| FileError::new(tokenizer, cause))?;
     let mut entries: Vec<(u64, &str)> = match &file["model"]["vocab"] {
-        Value::Object(ids) => ids.iter().filter_map(|(piece, id)| Some((id.as_u64()?, piece.as_str()))).collect(),
-        scored => (0..).zip(scored.as_array().into_iter().flatten().filter_map(|entry| entry[0].as_str())).collect(),
+        Value::Object(ids) => ids
+            .iter()
+            .filter_map(|(piece, id)| Some((id.as_u64()?, piece.as_str())))
+            .collect(),
+        scored => (0..)
+            .zip(
+                scored
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|entry| entry[0].as_str()),
+            )
+            .collect(),
     };
     entries.sort_unstable();
     let (mut latin, mut chinese, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
@@ -170,7 +271,11 @@ fn vocabulary(tokenizer: &Path, reads: impl Fn(&str) -> bool) -> Result<Vec<Stri
         let tokens = text.view().tokens;
         let list = match tokens {
             [word] if word.kind == Kind::Word && text.as_str().is_ascii() => &mut latin,
-            [_, ..] if tokens.len() <= LONGEST_COMPOUND && tokens.iter().all(|it| is_han(it.first)) => &mut chinese,
+            [_, ..]
+                if tokens.len() <= LONGEST_COMPOUND && tokens.iter().all(|it| is_han(it.first)) =>
+            {
+                &mut chinese
+            }
             _ => continue,
         };
         if reads(text.as_str()) && seen.insert(Key::of(text.as_str())) {
@@ -180,14 +285,31 @@ fn vocabulary(tokenizer: &Path, reads: impl Fn(&str) -> bool) -> Result<Vec<Stri
     if latin.is_empty() && chinese.is_empty() {
         return Err(FileError::new(tokenizer, "this tokenizer's vocabulary holds no words").into());
     }
-    Ok(latin.into_iter().take(MOST_LATIN).chain(chinese.into_iter().take(MOST_CHINESE)).collect())
+    Ok(latin
+        .into_iter()
+        .take(MOST_LATIN)
+        .chain(chinese.into_iter().take(MOST_CHINESE))
+        .collect())
 }
 
-/// The examples' words that the vocabulary lacks, such as product names. Serial numbers are not words.
-fn own_words<'a>(samples: &'a [Sample], vocabulary: &[String], reads: impl Fn(&str) -> bool) -> Vec<&'a str> {
+/// The examples' words that the vocabulary lacks, such as product names. Serial numbers are not
+/// words.
+fn own_words<'a>(
+    samples: &'a [Sample],
+    vocabulary: &[String],
+    reads: impl Fn(&str) -> bool,
+) -> Vec<&'a str> {
     let mut seen: BTreeSet<Key> = vocabulary.iter().map(|word| Key::of(word)).collect();
-    let views = samples.iter().filter(|sample| sample.intent.is_some()).map(|sample| sample.text.view());
-    let words = views.flat_map(|view| view.words().map(move |token| view.between(token.start..token.end)));
-    let words = words.filter(|word| word.contains(char::is_alphabetic) && seen.insert(Key::of(word)) && reads(word));
+    let views = samples
+        .iter()
+        .filter(|sample| sample.intent.is_some())
+        .map(|sample| sample.text.view());
+    let words = views.flat_map(|view| {
+        view.words()
+            .map(move |token| view.between(token.start..token.end))
+    });
+    let words = words.filter(|word| {
+        word.contains(char::is_alphabetic) && seen.insert(Key::of(word)) && reads(word)
+    });
     words.take(MOST_OWN).collect()
 }

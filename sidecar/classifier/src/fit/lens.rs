@@ -18,8 +18,15 @@ pub struct Lens {
 impl Lens {
     /// A lens for the texts that have these `vectors`, each made of so many `layers`.
     pub fn fit(vectors: &Array2<f32>, layers: usize) -> Self {
-        let mut lens = Self { centre: Vec::new(), layer_width: vectors.ncols() / layers };
-        lens.centre = lens.scale_layers(vectors.clone(), [1.0; 2]).mean_axis(Axis(0)).unwrap_or_default().to_vec();
+        let mut lens = Self {
+            centre: Vec::new(),
+            layer_width: vectors.ncols() / layers,
+        };
+        lens.centre = lens
+            .scale_layers(vectors.clone(), [1.0; 2])
+            .mean_axis(Axis(0))
+            .unwrap_or_default()
+            .to_vec();
         lens
     }
 
@@ -30,7 +37,10 @@ impl Lens {
     }
 
     fn scale_layers(&self, mut vectors: Array2<f32>, lengths: [f32; 2]) -> Array2<f32> {
-        for (mut layer, length) in vectors.axis_chunks_iter_mut(Axis(1), self.layer_width).zip(lengths) {
+        for (mut layer, length) in vectors
+            .axis_chunks_iter_mut(Axis(1), self.layer_width)
+            .zip(lengths)
+        {
             let scaled = unit_rows(layer.to_owned()) * length;
             layer.assign(&scaled);
         }

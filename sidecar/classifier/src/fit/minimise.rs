@@ -1,4 +1,5 @@
-//! L-BFGS. It draws no random numbers and has no learning rate, so replicas agree and nothing needs tuning.
+//! L-BFGS. It draws no random numbers and has no learning rate, so replicas agree and nothing needs
+//! tuning.
 
 use std::collections::VecDeque;
 
@@ -24,19 +25,28 @@ pub fn minimise(
             let mut next = point.clone();
             next.scaled_add(-length, &direction);
             let (next_loss, next_gradient) = evaluate(&next);
-            (next_loss <= loss - 1e-4 * f64::from(length) * slope).then_some((next, next_loss, next_gradient))
+            (next_loss <= loss - 1e-4 * f64::from(length) * slope).then_some((
+                next,
+                next_loss,
+                next_gradient,
+            ))
         }) else {
             break;
         };
         let (step, change) = (&next - &point, &next_gradient - &gradient);
         let product = step.dot(&change);
-        let has_converged = product <= 0.0 || (!history.is_empty() && loss - next_loss <= TOLERANCE * loss);
+        let has_converged =
+            product <= 0.0 || (!history.is_empty() && loss - next_loss <= TOLERANCE * loss);
         (point, loss, gradient) = (next, next_loss, next_gradient);
         if has_converged {
             break;
         }
         history.truncate(MEMORY - 1);
-        history.push_front(Curvature { step, change, product });
+        history.push_front(Curvature {
+            step,
+            change,
+            product,
+        });
     }
     point
 }
@@ -58,7 +68,9 @@ fn direction(gradient: &Array1<f32>, history: &VecDeque<Curvature>) -> Array1<f3
         projections.push(projection);
     }
     let first_scale = || gradient.dot(gradient).sqrt().max(f32::MIN_POSITIVE).recip();
-    direction *= history.front().map_or_else(first_scale, |it| it.product / it.change.dot(&it.change));
+    direction *= history
+        .front()
+        .map_or_else(first_scale, |it| it.product / it.change.dot(&it.change));
     for (it, projection) in history.iter().zip(projections).rev() {
         let excess = it.change.dot(&direction) / it.product;
         direction.scaled_add(projection - excess, &it.step);

@@ -1,7 +1,7 @@
 //! The LLM judge and the LLM rewrite.
 //!
-//! Users' words reach the model only as JSON strings, and its answer is checked: the judge can pick nothing but one
-//! of the intents that it was offered.
+//! Users' words reach the model only as JSON strings, and its answer is checked: the judge can pick
+//! nothing but one of the intents that it was offered.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -42,18 +42,32 @@ pub struct Prompt {
     pub max_tokens: u32,
 }
 
-/// The way to the upstreams, on behalf of one request: the server applies its tenant's grants and masking.
+/// The way to the upstreams, on behalf of one request: the server applies its tenant's grants and
+/// masking.
 #[async_trait]
 pub trait Ask: Send + Sync {
-    /// The text of an upstream's answer. The caller keeps the deadline, and drops the future when it passes.
+    /// The text of an upstream's answer. The caller keeps the deadline, and drops the future when
+    /// it passes.
     async fn ask(&self, upstream: &str, prompt: Prompt) -> Result<String, AskError>;
 }
 
-async fn ask_within(upstreams: &dyn Ask, upstream: &str, timeout_ms: u64, prompt: Prompt) -> Result<String, AskError> {
-    let answer = tokio::time::timeout(Duration::from_millis(timeout_ms), upstreams.ask(upstream, prompt)).await;
-    let answer = answer.map_err(|_| format!("`{upstream}` did not answer within {timeout_ms} ms"))??;
+async fn ask_within(
+    upstreams: &dyn Ask,
+    upstream: &str,
+    timeout_ms: u64,
+    prompt: Prompt,
+) -> Result<String, AskError> {
+    let answer = tokio::time::timeout(
+        Duration::from_millis(timeout_ms),
+        upstreams.ask(upstream, prompt),
+    )
+    .await;
+    let answer =
+        answer.map_err(|_| format!("`{upstream}` did not answer within {timeout_ms} ms"))??;
     let after_thinking = answer.rsplit("</think>").next().unwrap_or_default();
-    Ok(normalise(after_thinking).trim_matches(['"', '`']).to_owned())
+    Ok(normalise(after_thinking)
+        .trim_matches(['"', '`'])
+        .to_owned())
 }
 
 fn earlier(history: &dyn History) -> Vec<Value> {
@@ -69,7 +83,10 @@ pub struct Judge {
 
 impl Judge {
     pub fn new(config: &IntentsConfig, examples: &[Example]) -> Option<Self> {
-        let mut judge = Self { config: config.judge.clone()?, intents: HashMap::new() };
+        let mut judge = Self {
+            config: config.judge.clone()?,
+            intents: HashMap::new(),
+        };
         for Example { intent, text } in examples {
             let unseen = || (config.thresholds_of(intent).judge_below(), Vec::new());
             let (_, shown) = judge.intents.entry(intent.clone()).or_insert_with(unseen);
@@ -88,9 +105,16 @@ impl Judge {
         history: &(dyn History + Sync),
         upstreams: &dyn Ask,
     ) -> Result<(), AskError> {
-        let likeliest = understanding.scores.iter().filter(|score| score.intent != OTHER);
-        let offered: Vec<_> = likeliest.filter_map(|score| self.intents.get_key_value(&score.intent)).collect();
-        let Some(&(_, &(threshold, _))) = offered.first().filter(|(_, (below, _))| understanding.confidence < *below)
+        let likeliest = understanding
+            .scores
+            .iter()
+            .filter(|score| score.intent != OTHER);
+        let offered: Vec<_> = likeliest
+            .filter_map(|score| self.intents.get_key_value(&score.intent))
+            .collect();
+        let Some(&(_, &(threshold, _))) = offered
+            .first()
+            .filter(|(_, (below, _))| understanding.confidence < *below)
         else {
             return Ok(());
         };
@@ -98,15 +122,27 @@ impl Judge {
             json!({"name": name, "description": self.config.descriptions.get(*name), "examples": examples})
         });
         let user = json!({"intents": choices.collect::<Vec<_>>(), "earlier": earlier(history), "message": message});
-        let prompt = Prompt { system: JUDGE, user: user.to_string(), max_tokens: 64 };
-        let answer = ask_within(upstreams, &self.config.upstream, self.config.timeout_ms, prompt).await?;
+        let prompt = Prompt {
+            system: JUDGE,
+            user: user.to_string(),
+            max_tokens: 64,
+        };
+        let answer = ask_within(
+            upstreams,
+            &self.config.upstream,
+            self.config.timeout_ms,
+            prompt,
+        )
+        .await?;
 
         let answer = answer.trim_matches(['.', '。', '*', '\'', '"', '`']);
         let mut names = offered.iter().map(|(name, _)| name.as_str()).chain([OTHER]);
-        let intent =
-            names.find(|name| name.eq_ignore_ascii_case(answer)).ok_or("the answer was none of the intents")?;
+        let intent = names
+            .find(|name| name.eq_ignore_ascii_case(answer))
+            .ok_or("the answer was none of the intents")?;
         understanding.intent = intent.to_owned();
-        // A judge gives no probability. Its word is taken to be worth the threshold under which it is asked.
+        // A judge gives no probability. Its word is taken to be worth the threshold under which it
+        // is asked.
         understanding.confidence = threshold;
         understanding.tier = Tier::Llm;
         Ok(())
@@ -123,9 +159,17 @@ impl LlmRewriter {
         upstreams: &dyn Ask,
     ) -> Result<String, AskError> {
         let user = json!({"earlier": earlier(history), "message": ends(message)}).to_string();
-        let prompt = Prompt { system: REWRITE, user, max_tokens: 160 };
+        let prompt = Prompt {
+            system: REWRITE,
+            user,
+            max_tokens: 160,
+        };
         let query = ask_within(upstreams, &self.0.upstream, self.0.timeout_ms, prompt).await?;
         let is_query = (1..=LONGEST_REWRITE).contains(&query.len()) && !query.contains('\n');
-        if is_query { Ok(query) } else { Err("the answer was not one short line".into()) }
+        if is_query {
+            Ok(query)
+        } else {
+            Err("the answer was not one short line".into())
+        }
     }
 }

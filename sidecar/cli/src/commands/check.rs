@@ -32,19 +32,41 @@ struct Findings {
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
         let findings = match self.examine().await {
-            Err(error) if self.output.json => Findings { errors: vec![format!("{error:#}")], ..Findings::default() },
+            Err(error) if self.output.json => Findings {
+                errors: vec![format!("{error:#}")],
+                ..Findings::default()
+            },
             findings => findings?,
         };
-        self.output.print(&findings, |Findings { ok, tests, errors, warnings, tool_tokens, .. }| {
-            let notes = warnings
-                .iter()
-                .map(|text| format!("warning: {text}\n"))
-                .chain(errors.iter().map(|text| format!("error: {text}\n")));
-            let notes = notes.chain(super::tool::word_costs(tool_tokens));
-            let verdict = if *ok { "ok" } else { "failed" };
-            notes.chain([format!("{verdict}: {} of {tests} tests pass", tests - errors.len())]).collect()
-        })?;
-        Ok(if findings.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        self.output.print(
+            &findings,
+            |Findings {
+                 ok,
+                 tests,
+                 errors,
+                 warnings,
+                 tool_tokens,
+                 ..
+             }| {
+                let notes = warnings
+                    .iter()
+                    .map(|text| format!("warning: {text}\n"))
+                    .chain(errors.iter().map(|text| format!("error: {text}\n")));
+                let notes = notes.chain(super::tool::word_costs(tool_tokens));
+                let verdict = if *ok { "ok" } else { "failed" };
+                notes
+                    .chain([format!(
+                        "{verdict}: {} of {tests} tests pass",
+                        tests - errors.len()
+                    )])
+                    .collect()
+            },
+        )?;
+        Ok(if findings.ok {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 
     async fn examine(&self) -> Result<Findings> {
@@ -60,7 +82,10 @@ impl Check {
         let mut errors = Vec::new();
         for (position, test) in tests.iter().enumerate() {
             let failure = failure(&sidecar, test).await;
-            errors.extend(failure.map(|cause| file.error_at(&format!("tests/{position}"), cause).to_string()));
+            errors.extend(failure.map(|cause| {
+                file.error_at(&format!("tests/{position}"), cause)
+                    .to_string()
+            }));
         }
         Ok(Findings {
             ok: errors.is_empty(),
@@ -68,7 +93,12 @@ impl Check {
             tests: tests.len(),
             errors,
             warnings: generation.warnings(),
-            tool_tokens: generation.project.tools.tools().map(|tool| (tool.name().into(), tool.token_cost())).collect(),
+            tool_tokens: generation
+                .project
+                .tools
+                .tools()
+                .map(|tool| (tool.name().into(), tool.token_cost()))
+                .collect(),
         })
     }
 }
@@ -84,12 +114,29 @@ async fn failure(sidecar: &Sidecar, test: &RouteTest) -> Option<String> {
         ("route", &test.route, decided.route),
         ("upstream", &test.upstream, decided.upstream),
     ];
-    if comparisons.iter().all(|(_, expected, _)| expected.is_none()) {
-        return Some("this test expects nothing; give it an `intent`, a `route` or an `upstream`".to_owned());
+    if comparisons
+        .iter()
+        .all(|(_, expected, _)| expected.is_none())
+    {
+        return Some(
+            "this test expects nothing; give it an `intent`, a `route` or an `upstream`".to_owned(),
+        );
     }
-    let (what, expected, got) =
-        comparisons.into_iter().find(|(_, expected, got)| expected.is_some() && *expected != got)?;
-    let name = |name: &Option<String>| name.as_ref().map_or("none".to_owned(), |name| format!("`{name}`"));
-    let refusal = decided.error.map(|error| format!(" ({error})")).unwrap_or_default();
-    Some(format!("{:?} should have the {what} {}, but has {}{refusal}", test.text, name(expected), name(&got)))
+    let (what, expected, got) = comparisons
+        .into_iter()
+        .find(|(_, expected, got)| expected.is_some() && *expected != got)?;
+    let name = |name: &Option<String>| {
+        name.as_ref()
+            .map_or("none".to_owned(), |name| format!("`{name}`"))
+    };
+    let refusal = decided
+        .error
+        .map(|error| format!(" ({error})"))
+        .unwrap_or_default();
+    Some(format!(
+        "{:?} should have the {what} {}, but has {}{refusal}",
+        test.text,
+        name(expected),
+        name(&got)
+    ))
 }

@@ -32,14 +32,20 @@ pub struct Doctor {
 }
 
 fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let halves = text.split_once(':').and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
+    let halves = text
+        .split_once(':')
+        .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
     halves.ok_or("expected `name: value`")
 }
 
 impl Doctor {
     pub async fn run(self) -> Result<ExitCode> {
         let project = self.config.load()?;
-        let examination = Examination::new(&project.policy, &self.url, self.headers.into_iter().collect())?;
+        let examination = Examination::new(
+            &project.policy,
+            &self.url,
+            self.headers.into_iter().collect(),
+        )?;
         let mut findings = examination.proxy().await;
         if let Some(sidecar) = &self.sidecar {
             findings.extend(signalbox_deploy::doctor::sidecar(sidecar).await);
@@ -47,7 +53,11 @@ impl Doctor {
         for text in &self.call {
             findings.push(examination.chat(text, self.model.as_deref()).await);
         }
-        let line = |Finding { check, verdict, detail }: &Finding| {
+        let line = |Finding {
+                        check,
+                        verdict,
+                        detail,
+                    }: &Finding| {
             let word = match verdict {
                 Verdict::Ok => "ok",
                 Verdict::Skipped => "skipped",
@@ -56,7 +66,12 @@ impl Doctor {
             };
             format!("{word:8} {check:14} {detail}\n")
         };
-        self.output.print(&findings, |findings| findings.iter().map(line).collect())?;
-        Ok(ExitCode::from(u8::from(findings.iter().any(|finding| finding.verdict == Verdict::Failed))))
+        self.output
+            .print(&findings, |findings| findings.iter().map(line).collect())?;
+        Ok(ExitCode::from(u8::from(
+            findings
+                .iter()
+                .any(|finding| finding.verdict == Verdict::Failed),
+        )))
     }
 }

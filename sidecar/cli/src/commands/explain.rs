@@ -18,7 +18,8 @@ pub struct Explain {
     output: Output,
     /// A user's message. With none, a request body is read from standard input.
     text: Option<String>,
-    /// The API that the body on standard input is for. By default Responses if it has `input`, and else Chat Completions.
+    /// The API that the body on standard input is for. By default Responses if it has `input`, and
+    /// else Chat Completions.
     #[arg(long, value_enum, conflicts_with = "text")]
     api: Option<ApiName>,
     /// The tenant that asks.
@@ -54,17 +55,30 @@ impl Explain {
         let mut probe = match &self.text {
             Some(text) => Probe::chat(&[], text, None),
             None => {
-                ensure!(!std::io::stdin().is_terminal(), "give a text, or pipe a request body to standard input");
+                ensure!(
+                    !std::io::stdin().is_terminal(),
+                    "give a text, or pipe a request body to standard input"
+                );
                 let mut body = Vec::new();
-                std::io::stdin().take(project.policy.limits.max_body_bytes as u64 + 1).read_to_end(&mut body)?;
+                std::io::stdin()
+                    .take(project.policy.limits.max_body_bytes as u64 + 1)
+                    .read_to_end(&mut body)?;
                 Probe::body(self.api.map(Api::from), body)
             }
         };
-        probe.caller = Caller { tenant: self.tenant, user: self.user };
+        probe.caller = Caller {
+            tenant: self.tenant,
+            user: self.user,
+        };
         probe.headers = self.headers;
         let sidecar = Sidecar::open(project, String::new()).await?;
-        let effects = if self.call { Effects::Calls } else { Effects::None };
-        self.output.print(&explain(&sidecar, probe, effects).await, describe)
+        let effects = if self.call {
+            Effects::Calls
+        } else {
+            Effects::None
+        };
+        self.output
+            .print(&explain(&sidecar, probe, effects).await, describe)
     }
 }
 
@@ -81,15 +95,31 @@ impl From<ApiName> for Api {
 fn describe(decided: &Explanation) -> String {
     let mut rows = vec![("query", decided.query.clone())];
     if let Some((intent, signals)) = decided.intent.as_ref().zip(decided.signals.as_ref()) {
-        let scores: Vec<_> =
-            signals.scores.iter().map(|score| format!("{} {:.2}", score.intent, score.probability)).collect();
+        let scores: Vec<_> = signals
+            .scores
+            .iter()
+            .map(|score| format!("{} {:.2}", score.intent, score.probability))
+            .collect();
         rows.extend([
             (
                 "intent",
-                Some(format!("{intent} (confidence {:.2}, tier {})", signals.confidence, signals.tier.as_str())),
+                Some(format!(
+                    "{intent} (confidence {:.2}, tier {})",
+                    signals.confidence,
+                    signals.tier.as_str()
+                )),
             ),
             ("scores", Some(scores.join(", "))),
-            ("captures", Some(signals.captures.iter().map(|(name, value)| format!("{name}={value} ")).collect())),
+            (
+                "captures",
+                Some(
+                    signals
+                        .captures
+                        .iter()
+                        .map(|(name, value)| format!("{name}={value} "))
+                        .collect(),
+                ),
+            ),
             (
                 "signals",
                 Some(format!(
@@ -99,33 +129,89 @@ fn describe(decided: &Explanation) -> String {
                     signals.language.as_str()
                 )),
             ),
-            ("route", Some(decided.route.clone().unwrap_or_else(|| "none, so the request is passed on".to_owned()))),
+            (
+                "route",
+                Some(
+                    decided
+                        .route
+                        .clone()
+                        .unwrap_or_else(|| "none, so the request is passed on".to_owned()),
+                ),
+            ),
         ]);
     }
     rows.extend([
         ("upstream", decided.upstream.clone()),
-        ("knowledge", decided.kb_version.as_ref().map(|version| format!("version {version}"))),
+        (
+            "knowledge",
+            decided
+                .kb_version
+                .as_ref()
+                .map(|version| format!("version {version}")),
+        ),
     ]);
     rows.extend(decided.passages.iter().enumerate().map(|(rank, passage)| {
-        let start: String =
-            passage.text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(80).collect();
-        ("passage", Some(format!("[{}] {}: {start}", rank + 1, passage.source)))
+        let start: String = passage
+            .text
+            .split_whitespace()
+            .flat_map(|word| word.chars().chain([' ']))
+            .take(80)
+            .collect();
+        (
+            "passage",
+            Some(format!("[{}] {}: {start}", rank + 1, passage.source)),
+        )
     }));
     let tokens = decided.tokens.as_ref().map(|tokens| {
-        let window = tokens.window.map(|size| format!(" of {size}")).unwrap_or_default();
-        format!("{}{window}, {}", tokens.input, if tokens.exact { "exact" } else { "estimated, with a 10% margin" })
+        let window = tokens
+            .window
+            .map(|size| format!(" of {size}"))
+            .unwrap_or_default();
+        format!(
+            "{}{window}, {}",
+            tokens.input,
+            if tokens.exact {
+                "exact"
+            } else {
+                "estimated, with a 10% margin"
+            }
+        )
     });
-    let trimmed = decided
-        .trimmed
-        .map(|cut| format!("{} messages, {} tool results, {} passages", cut.messages, cut.tool_results, cut.passages));
+    let trimmed = decided.trimmed.map(|cut| {
+        format!(
+            "{} messages, {} tool results, {} passages",
+            cut.messages, cut.tool_results, cut.passages
+        )
+    });
     rows.extend([
         ("tokens", tokens),
         ("trimmed", trimmed),
-        ("skipped", Some(decided.degraded.iter().map(|step| step.as_str()).collect::<Vec<_>>().join(", "))),
+        (
+            "skipped",
+            Some(
+                decided
+                    .degraded
+                    .iter()
+                    .map(|step| step.as_str())
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
+        ),
         ("reply", decided.reply.clone()),
-        ("refused", decided.error.as_ref().map(|error| format!("{} {error}", decided.status.unwrap_or_default()))),
+        (
+            "refused",
+            decided
+                .error
+                .as_ref()
+                .map(|error| format!("{} {error}", decided.status.unwrap_or_default())),
+        ),
     ]);
     rows.into_iter()
-        .filter_map(|(label, value)| Some(format!("{label:<10}{}\n", value.filter(|value| !value.is_empty())?)))
+        .filter_map(|(label, value)| {
+            Some(format!(
+                "{label:<10}{}\n",
+                value.filter(|value| !value.is_empty())?
+            ))
+        })
         .collect()
 }

@@ -22,10 +22,17 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> Result<()> {
         let schema = super::schema::<Config>();
-        let extras = [("signalbox.schema.json", schema.as_str()), (".signalbox/.gitignore", "*\n")];
+        let extras = [
+            ("signalbox.schema.json", schema.as_str()),
+            (".signalbox/.gitignore", "*\n"),
+        ];
         for (name, _) in STARTER {
             let path = self.dir.join(name);
-            ensure!(!path.exists(), "{} already exists, so nothing was written", path.display());
+            ensure!(
+                !path.exists(),
+                "{} already exists, so nothing was written",
+                path.display()
+            );
         }
         for (name, content) in STARTER.into_iter().chain(extras) {
             let path = self.dir.join(name);
@@ -33,6 +40,9 @@ impl Init {
                 .and_then(|()| std::fs::write(&path, content));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
-        super::print(&format!("Next: signalbox up -c {}", self.dir.join("signalbox.yaml").display()))
+        super::print(&format!(
+            "Next: signalbox up -c {}",
+            self.dir.join("signalbox.yaml").display()
+        ))
     }
 }

@@ -11,7 +11,8 @@ use serde_json::json;
 use signalbox_compiler::Parsed;
 use signalbox_files::{YamlFile, unknown_name};
 use signalbox_knowledge::{
-    DocKey, KnowledgeBase, KnowledgeConfig, Library, Query, RetrievalOptions, Snapshot, Values, Weight,
+    DocKey, KnowledgeBase, KnowledgeConfig, Library, Query, RetrievalOptions, Snapshot, Values,
+    Weight,
 };
 
 use super::{ConfigFile, Output};
@@ -33,7 +34,10 @@ enum Action {
     /// List the kept versions.
     List,
     /// List the documents that differ between two versions, by default the last two.
-    Diff { from: Option<String>, to: Option<String> },
+    Diff {
+        from: Option<String>,
+        to: Option<String>,
+    },
     /// Serve a version, even one that failed its checks, until the sources next change.
     Promote { version: String },
     /// Serve an earlier version, by default the previous one, and hold it until `release`.
@@ -85,7 +89,9 @@ impl Which {
         let bases = &parsed.config.knowledge;
         match &self.knowledge {
             Some(name) => {
-                Ok(vec![bases.get_key_value(name).with_context(|| unknown_name("knowledge base", name, bases.keys()))?])
+                Ok(vec![bases.get_key_value(name).with_context(|| {
+                    unknown_name("knowledge base", name, bases.keys())
+                })?])
             }
             None if bases.is_empty() => bail!("the config has no `knowledge`"),
             None => Ok(bases.iter().collect()),
@@ -95,13 +101,19 @@ impl Which {
     fn one<'p>(&self, parsed: &'p Parsed) -> Result<(&'p String, &'p KnowledgeConfig)> {
         match self.all(parsed)?[..] {
             [only] => Ok(only),
-            ref all => bail!("add --knowledge with one of {:?}", all.iter().map(|(name, _)| name).collect::<Vec<_>>()),
+            ref all => bail!(
+                "add --knowledge with one of {:?}",
+                all.iter().map(|(name, _)| name).collect::<Vec<_>>()
+            ),
         }
     }
 
     fn libraries(&self) -> Result<Vec<Library>> {
         let parsed = Parsed::read(&self.config.path)?;
-        self.all(&parsed)?.into_iter().map(|base| library(&parsed, base)).collect()
+        self.all(&parsed)?
+            .into_iter()
+            .map(|base| library(&parsed, base))
+            .collect()
     }
 
     fn library(&self) -> Result<Library> {
@@ -146,19 +158,38 @@ pub struct How {
 }
 
 fn weight(text: &str) -> Result<Weight> {
-    YamlFile::new("", text).parse().map_err(|error| anyhow!(error.cause))
+    YamlFile::new("", text)
+        .parse()
+        .map_err(|error| anyhow!(error.cause))
 }
 
 fn condition(text: &str) -> Result<(String, String)> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).context("expected KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .context("expected KEY=VALUE")
 }
 
 impl How {
     pub fn options(&self) -> RetrievalOptions {
-        let Self { weight, rerank, second_hop, .. } = *self;
-        let mut options = RetrievalOptions { weight, rerank, second_hop, ..RetrievalOptions::default() };
+        let Self {
+            weight,
+            rerank,
+            second_hop,
+            ..
+        } = *self;
+        let mut options = RetrievalOptions {
+            weight,
+            rerank,
+            second_hop,
+            ..RetrievalOptions::default()
+        };
         for (key, value) in &self.filter {
-            options.filter.entry(key.clone()).or_insert(Values(Vec::new())).0.push(value.clone());
+            options
+                .filter
+                .entry(key.clone())
+                .or_insert(Values(Vec::new()))
+                .0
+                .push(value.clone());
         }
         options
     }
@@ -167,29 +198,65 @@ impl How {
 impl Kb {
     /// Blocks.
     pub fn run(self) -> Result<()> {
-        let Self { which, output, action } = self;
+        let Self {
+            which,
+            output,
+            action,
+        } = self;
         match action {
             Action::Build => {
                 let build = |library: &Library| Ok((library.name().to_owned(), library.build()?));
-                let built = which.libraries()?.iter().map(build).collect::<Result<_>>()?;
+                let built = which
+                    .libraries()?
+                    .iter()
+                    .map(build)
+                    .collect::<Result<_>>()?;
                 output.print(&built, words::builds)?;
                 built.values().try_for_each(|built| Ok(built.accepted()?))
             }
             Action::List => {
                 let head = |library: &Library| Ok((library.name().to_owned(), library.head()?));
-                output.print(&which.libraries()?.iter().map(head).collect::<Result<_>>()?, words::heads)
+                output.print(
+                    &which.libraries()?.iter().map(head).collect::<Result<_>>()?,
+                    words::heads,
+                )
             }
-            Action::Diff { from, to } => {
-                output.print(&which.library()?.diff(from.as_deref(), to.as_deref())?, words::diff)
+            Action::Diff { from, to } => output.print(
+                &which.library()?.diff(from.as_deref(), to.as_deref())?,
+                words::diff,
+            ),
+            Action::Promote { version } => {
+                output.print(&which.library()?.promote(&version)?, words::head)
             }
-            Action::Promote { version } => output.print(&which.library()?.promote(&version)?, words::head),
-            Action::Rollback { version } => output.print(&which.library()?.roll_back(version.as_deref())?, words::head),
+            Action::Rollback { version } => output.print(
+                &which.library()?.roll_back(version.as_deref())?,
+                words::head,
+            ),
             Action::Release => output.print(&which.library()?.release()?, words::head),
-            Action::Search { query, k, tenant, passages, how } => {
-                let (snapshot, options) = (which.snapshot(how.at.as_deref())?, RetrievalOptions { k, ..how.options() });
-                let query = Query { tenant: tenant.as_deref(), ..Query::new(&query, &options) };
-                let hits = if passages { snapshot.passages(&query) } else { snapshot.search(&query) }?;
-                output.print(&json!({"version": snapshot.version(), "hits": hits}), |_| words::hits(&hits))
+            Action::Search {
+                query,
+                k,
+                tenant,
+                passages,
+                how,
+            } => {
+                let (snapshot, options) = (
+                    which.snapshot(how.at.as_deref())?,
+                    RetrievalOptions { k, ..how.options() },
+                );
+                let query = Query {
+                    tenant: tenant.as_deref(),
+                    ..Query::new(&query, &options)
+                };
+                let hits = if passages {
+                    snapshot.passages(&query)
+                } else {
+                    snapshot.search(&query)
+                }?;
+                output.print(
+                    &json!({"version": snapshot.version(), "hits": hits}),
+                    |_| words::hits(&hits),
+                )
             }
             Action::Erase { doc_id, tenant } => {
                 let library = which.library()?;

@@ -33,14 +33,24 @@ struct Report {
 
 impl Package {
     pub fn run(self) -> Result<()> {
-        let bundle = if self.seed { Some(self.config.load()?.compile()?.package) } else { None };
+        let bundle = if self.seed {
+            Some(self.config.load()?.compile()?.package)
+        } else {
+            None
+        };
         let module = match &bundle {
             Some(bundle) => Cow::Owned(image::with_seed(crate::FILTER_MODULE, bundle)?),
             None => Cow::Borrowed(crate::FILTER_MODULE),
         };
         let digest = image::write_layout(&self.folder, &module, TAG)?;
-        std::fs::write(self.folder.join("plugin.wasm"), &module).context("cannot write plugin.wasm")?;
-        let report = Report { tag: TAG, digest, module_sha256: image::sha256(&module), seed: bundle.map(|it| it.id) };
+        std::fs::write(self.folder.join("plugin.wasm"), &module)
+            .context("cannot write plugin.wasm")?;
+        let report = Report {
+            tag: TAG,
+            digest,
+            module_sha256: image::sha256(&module),
+            seed: bundle.map(|it| it.id),
+        };
         self.output.print(&report, |Report { digest, .. }| {
             format!(
                 "push it:  oras cp --from-oci-layout {}:{TAG} REPOSITORY:{TAG}\n\

@@ -57,7 +57,8 @@ pub struct EnvoyOptions {
     /// Whether one instance of the filter runs, or a reader and a holder.
     #[arg(long, value_enum, default_value_t)]
     mode: Layout,
-    /// Load the module from this path. By default Envoy fetches it from the sidecar and checks its digest.
+    /// Load the module from this path. By default Envoy fetches it from the sidecar and checks its
+    /// digest.
     #[arg(long, value_name = "FILE")]
     wasm: Option<PathBuf>,
     /// Print the filters, routes, clusters and limits to add to a config of your own.
@@ -76,37 +77,84 @@ pub struct Form {
 }
 
 impl Form {
-    fn text(&self, project: &Project, sources: &Sources, proxies: &[&str], manifests: &[Manifest]) -> Result<String> {
+    fn text(
+        &self,
+        project: &Project,
+        sources: &Sources,
+        proxies: &[&str],
+        manifests: &[Manifest],
+    ) -> Result<String> {
         let yaml = mesh::to_yaml(manifests)?;
         if !self.helm_values {
             return Ok(yaml);
         }
         // JSON is YAML, and leaves no doubt about a string of many lines.
-        Ok(format!("{:#}", helm::values(project, &sources.sidecar, proxies, &yaml, !self.no_files)?))
+        Ok(format!(
+            "{:#}",
+            helm::values(project, &sources.sidecar, proxies, &yaml, !self.no_files)?
+        ))
     }
 }
 
 impl Render {
     pub fn run(self) -> Result<()> {
         super::print(&match self {
-            Self::Envoy(EnvoyOptions { config, listen, sidecar, admin_port, mode, wasm, pieces }) => {
+            Self::Envoy(EnvoyOptions {
+                config,
+                listen,
+                sidecar,
+                admin_port,
+                mode,
+                wasm,
+                pieces,
+            }) => {
                 let project = config.load()?;
                 let module = match wasm {
                     Some(path) => Module::File(path),
-                    None => Module::FromSidecar { sha256: image::sha256(FILTER_MODULE) },
+                    None => Module::FromSidecar {
+                        sha256: image::sha256(FILTER_MODULE),
+                    },
                 };
                 let ca_file = envoy::IMAGE_CA_FILE.into();
-                let envoy = Standalone { listen, sidecar, admin_port, layout: mode, module, ca_file };
-                if pieces { envoy.pieces(&project)? } else { serde_saphyr::to_string(&envoy.bootstrap(&project)?)? }
+                let envoy = Standalone {
+                    listen,
+                    sidecar,
+                    admin_port,
+                    layout: mode,
+                    module,
+                    ca_file,
+                };
+                if pieces {
+                    envoy.pieces(&project)?
+                } else {
+                    serde_saphyr::to_string(&envoy.bootstrap(&project)?)?
+                }
             }
-            Self::Istio { config, istio, only_routes: true, .. } => {
-                serde_saphyr::to_string(&istio.route_fragment(&config.load()?)?)?
-            }
-            Self::Istio { config, istio, form, .. } => {
+            Self::Istio {
+                config,
+                istio,
+                only_routes: true,
+                ..
+            } => serde_saphyr::to_string(&istio.route_fragment(&config.load()?)?)?,
+            Self::Istio {
+                config,
+                istio,
+                form,
+                ..
+            } => {
                 let project = config.load()?;
-                form.text(&project, &istio.sources, &[istio.namespace()], &istio.manifests(&project, FILTER_MODULE)?)?
+                form.text(
+                    &project,
+                    &istio.sources,
+                    &[istio.namespace()],
+                    &istio.manifests(&project, FILTER_MODULE)?,
+                )?
             }
-            Self::EnvoyGateway { config, gateway, form } => {
+            Self::EnvoyGateway {
+                config,
+                gateway,
+                form,
+            } => {
                 let project = config.load()?;
                 form.text(
                     &project,

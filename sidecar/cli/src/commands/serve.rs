@@ -19,10 +19,12 @@ pub struct Serve {
     /// The address to listen on.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
     listen: SocketAddr,
-    /// After SIGTERM, fail /readyz and go on serving for this long, so that proxies turn away before the port closes.
+    /// After SIGTERM, fail /readyz and go on serving for this long, so that proxies turn away
+    /// before the port closes.
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     drain_delay: u32,
-    /// Then give the requests in flight this long to finish. Kubernetes waits 30 s in all by default.
+    /// Then give the requests in flight this long to finish. Kubernetes waits 30 s in all by
+    /// default.
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain_timeout: u32,
 }
@@ -53,11 +55,17 @@ impl Serve {
 }
 
 pub(super) fn token() -> Option<String> {
-    Secret { env: TOKEN_VARIABLE.to_owned() }.reveal().ok()
+    Secret {
+        env: TOKEN_VARIABLE.to_owned(),
+    }
+    .reveal()
+    .ok()
 }
 
 pub(super) async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))
 }
 
 /// Completes on SIGINT or SIGTERM.

@@ -10,7 +10,12 @@ const SCRIPT: &str = include_str!("../../../../scripts/setup");
 
 pub fn run() -> Result<()> {
     let mut script = Command::new("bash");
-    script.args(["-c", SCRIPT, "setup", "runtime"]).env("SIGNALBOX_CACHE", cache_dir());
-    ensure!(script.status().context("cannot run bash")?.success(), "Envoy and ONNX Runtime were not both installed");
+    script
+        .args(["-c", SCRIPT, "setup", "runtime"])
+        .env("SIGNALBOX_CACHE", cache_dir());
+    ensure!(
+        script.status().context("cannot run bash")?.success(),
+        "Envoy and ONNX Runtime were not both installed"
+    );
     super::print("Envoy and ONNX Runtime are installed. Next: signalbox up")
 }

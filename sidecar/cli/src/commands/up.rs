@@ -50,7 +50,9 @@ impl Up {
         let program = find_envoy()?;
         check_version(&program)?;
         // Envoy would share a port with another Envoy in silence, so see that it is free.
-        let listen = bind((Ipv4Addr::LOCALHOST, self.port).into()).await.context("choose another with --port")?;
+        let listen = bind((Ipv4Addr::LOCALHOST, self.port).into())
+            .await
+            .context("choose another with --port")?;
         let listener = bind((Ipv4Addr::LOCALHOST, self.sidecar_port).into())
             .await
             .context("choose another with --sidecar-port")?;
@@ -71,15 +73,26 @@ impl Up {
         };
         drop(listen);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let workers = self.workers.map_or(cores.min(MAX_DEFAULT_WORKERS), usize::from);
+        let workers = self
+            .workers
+            .map_or(cores.min(MAX_DEFAULT_WORKERS), usize::from);
         write_resources(&envoy, &sidecar.current().project, folder.path())?;
-        let mut child = spawn(&program, &envoy.bootstrap_from_files(folder.path()), workers, &token)?;
+        let mut child = spawn(
+            &program,
+            &envoy.bootstrap_from_files(folder.path()),
+            workers,
+            &token,
+        )?;
         tracing::info!("starting Envoy");
 
         let announce_and_follow = async {
             tokio::time::timeout(START_DEADLINE, until_served(sidecar, envoy.listen, workers))
                 .await
-                .map_err(|_| anyhow!("Envoy did not load the filter and its bundle within {START_DEADLINE:?}"))?;
+                .map_err(|_| {
+                    anyhow!(
+                        "Envoy did not load the filter and its bundle within {START_DEADLINE:?}"
+                    )
+                })?;
             super::print(&format!("sidecar: http://{}", envoy.sidecar))?;
             if given_token.is_none() {
                 // In a file, so that it stays out of logs.
@@ -122,22 +135,41 @@ fn find_envoy() -> Result<PathBuf> {
     }
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain([cache_dir().join("bin")]);
-    let found = folders.map(|folder| folder.join("envoy")).find(|program| program.is_file());
-    found.context("found no `envoy` on PATH; run `signalbox setup` to fetch one, or set SIGNALBOX_ENVOY")
+    let found = folders
+        .map(|folder| folder.join("envoy"))
+        .find(|program| program.is_file());
+    found.context(
+        "found no `envoy` on PATH; run `signalbox setup` to fetch one, or set SIGNALBOX_ENVOY",
+    )
 }
 
-/// Comes before the first build, which can take minutes. A version that cannot be read is let through.
+/// Comes before the first build, which can take minutes. A version that cannot be read is let
+/// through.
 fn check_version(program: &Path) -> Result<()> {
     let (shown, (major, minor)) = (program.display(), OLDEST_ENVOY);
-    let output = std::process::Command::new(program).arg("--version").output();
+    let output = std::process::Command::new(program)
+        .arg("--version")
+        .output();
     let output = output.with_context(|| format!("cannot run {shown}"))?;
-    ensure!(output.status.success(), "{shown} does not start: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "{shown} does not start: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     // As in `envoy  version: COMMIT/1.36.4/Clean/RELEASE/BoringSSL`.
     let text = String::from_utf8_lossy(&output.stdout);
-    let version = text.split_once("version:").and_then(|(_, build)| build.split('/').nth(1)).unwrap_or_default();
-    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    let version = text
+        .split_once("version:")
+        .and_then(|(_, build)| build.split('/').nth(1))
+        .unwrap_or_default();
+    let mut numbers = version
+        .split('.')
+        .map_while(|number| number.parse::<u32>().ok());
     ensure!(
-        numbers.next().zip(numbers.next()).is_none_or(|found| found >= OLDEST_ENVOY),
+        numbers
+            .next()
+            .zip(numbers.next())
+            .is_none_or(|found| found >= OLDEST_ENVOY),
         "{shown} is Envoy {version}, and the filter needs {major}.{minor} or later; set SIGNALBOX_ENVOY to a newer one, \
          or take this one off PATH and run `signalbox setup`"
     );
@@ -152,30 +184,58 @@ fn write_resources(envoy: &Standalone, project: &Project, folder: &Path) -> Resu
     Ok(())
 }
 
-fn spawn(program: &Path, bootstrap: &serde_json::Value, workers: usize, token: &str) -> Result<Child> {
+fn spawn(
+    program: &Path,
+    bootstrap: &serde_json::Value,
+    workers: usize,
+    token: &str,
+) -> Result<Child> {
     let mut command = Command::new(program);
     command
-        .args(["--config-yaml", &bootstrap.to_string(), "--concurrency", &workers.to_string()])
-        .args(["--disable-hot-restart", "--log-level", "warn", "--drain-strategy", "immediate"])
+        .args([
+            "--config-yaml",
+            &bootstrap.to_string(),
+            "--concurrency",
+            &workers.to_string(),
+        ])
+        .args([
+            "--disable-hot-restart",
+            "--log-level",
+            "warn",
+            "--drain-strategy",
+            "immediate",
+        ])
         .env(TOKEN_VARIABLE, token)
         .stdin(Stdio::null())
         // Ctrl-C then reaches only this process, which ends Envoy itself.
         .process_group(0)
         .kill_on_drop(true);
-    // The kernel ends Envoy even if this process is killed outright. It does so when the spawning thread ends, which
-    // is why this runs on the main one.
+    // The kernel ends Envoy even if this process is killed outright. It does so when the spawning
+    // thread ends, which is why this runs on the main one.
     #[cfg(target_os = "linux")]
-    #[expect(unsafe_code, reason = "only code between fork and exec can ask for this")]
+    #[expect(
+        unsafe_code,
+        reason = "only code between fork and exec can ask for this"
+    )]
     // SAFETY: prctl is async-signal-safe, and the closure does not allocate.
     unsafe {
-        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?));
+        command.pre_exec(|| {
+            Ok(nix::sys::prctl::set_pdeathsig(
+                nix::sys::signal::Signal::SIGKILL,
+            )?)
+        });
     }
-    command.spawn().with_context(|| format!("cannot run {}", program.display()))
+    command
+        .spawn()
+        .with_context(|| format!("cannot run {}", program.display()))
 }
 
 async fn until_served(sidecar: &Sidecar, listen: SocketAddr, workers: usize) {
     // Envoy's main thread has a VM too.
-    while sidecar.proxies.workers_running(&sidecar.current().bundle.id) <= workers
+    while sidecar
+        .proxies
+        .workers_running(&sidecar.current().bundle.id)
+        <= workers
         || TcpStream::connect(listen).await.is_err()
     {
         tokio::time::sleep(Duration::from_millis(25)).await;

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use signalbox_files::OneOrMany;
 
-/// Where the tenant and the user come from. Signalbox authenticates nobody: it reads what Envoy has verified.
+/// Where the tenant and the user come from. Signalbox authenticates nobody: it reads what Envoy has
+/// verified.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct IdentityConfig {

@@ -9,11 +9,13 @@ use signalbox_protocol::understand::{Complexity, Language, Priority};
 
 use signalbox_files::OneOrMany;
 
-/// Conditions, all of which must hold, and what to do. A condition that is a list holds when any of its items does.
+/// Conditions, all of which must hold, and what to do. A condition that is a list holds when any of
+/// its items does.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RouteConfig {
-    /// Its name in headers, metrics and tests. The default is its first intent, or else its upstream.
+    /// Its name in headers, metrics and tests. The default is its first intent, or else its
+    /// upstream.
     pub name: Option<String>,
 
     /// Condition: the intent. Text that fits none is `other`.
@@ -26,9 +28,11 @@ pub struct RouteConfig {
     pub priority: OneOrMany<Priority>,
     /// Condition: the message's language.
     pub language: OneOrMany<Language>,
-    /// Condition: the request's size before anything is added or cut, as this route's upstream counts it.
+    /// Condition: the request's size before anything is added or cut, as this route's upstream
+    /// counts it.
     pub input_tokens: Option<Bounds<usize>>,
-    /// Condition: the model that the client asked for. `*` stands for any text, here and in the next four.
+    /// Condition: the model that the client asked for. `*` stands for any text, here and in the
+    /// next four.
     pub requested_model: OneOrMany<String>,
     /// Condition: the verified tenant.
     pub tenant: OneOrMany<String>,
@@ -56,7 +60,8 @@ pub struct RouteConfig {
     /// What to do with a request that does not fit the window.
     pub overflow: Option<Overflow>,
 
-    /// Tools that the model may call, or `*` for all. With this or any of the next five, the sidecar's loop serves it.
+    /// Tools that the model may call, or `*` for all. With this or any of the next five, the
+    /// sidecar's loop serves it.
     pub tools: OneOrMany<String>,
     /// What an answer must pass before the client sees any of it.
     pub checks: Option<ChecksConfig>,
@@ -72,15 +77,18 @@ pub struct RouteConfig {
     /// Lets the model write a plan of several calls.
     pub planning: bool,
 
-    /// Call this tool with the rule's captures, and no model. The route is skipped when a required argument is missing.
+    /// Call this tool with the rule's captures, and no model. The route is skipped when a required
+    /// argument is missing.
     pub tool: Option<String>,
     /// In place of `tool`: steps whose input is the rule's captures.
     pub plan: Option<Plan>,
     /// The answer. With `tool`, a template that sees the captures and the result's `data`.
     pub reply: Option<String>,
-    /// The answer when the tool fails: a template that sees the captures and `status`. With none, the client gets an error.
+    /// The answer when the tool fails: a template that sees the captures and `status`. With none,
+    /// the client gets an error.
     pub failure_reply: Option<String>,
-    /// Templates that replace `reply`, by the client's `signalbox-channel` header. In `web`, values are escaped as HTML.
+    /// Templates that replace `reply`, by the client's `signalbox-channel` header. In `web`, values
+    /// are escaped as HTML.
     pub channels: BTreeMap<String, String>,
     /// Expressions over what `reply` sees. The client gets their values under `signalbox.data`.
     pub reply_data: BTreeMap<String, String>,
@@ -99,7 +107,9 @@ impl RouteConfig {
             ("memory", self.memory),
             ("loop", self.limits.is_some()),
         ];
-        keys.into_iter().find(|(_, is_set)| *is_set).map(|(key, _)| key)
+        keys.into_iter()
+            .find(|(_, is_set)| *is_set)
+            .map(|(key, _)| key)
     }
 }
 

@@ -11,17 +11,18 @@ use signalbox_files::OneOrMany;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamConfig {
-    /// Its base URL, or `builtin` for a responder that only quotes passages. With none, Envoy's own route is kept.
-    /// `${NAME}` and `${NAME:-default}` read the environment.
+    /// Its base URL, or `builtin` for a responder that only quotes passages. With none, Envoy's own
+    /// route is kept. `${NAME}` and `${NAME:-default}` read the environment.
     pub url: Option<String>,
     /// Replaces the requested model.
     pub model: Option<String>,
-    /// An OpenAI encoding such as `o200k_base`, a Hugging Face name, a folder or a `tokenizer.json`. With none, counts
-    /// are estimated.
+    /// An OpenAI encoding such as `o200k_base`, a Hugging Face name, a folder or a
+    /// `tokenizer.json`. With none, counts are estimated.
     pub tokenizer: Option<String>,
     /// Input and reply together, in tokens. With none, nothing is trimmed.
     pub context_window: Option<usize>,
-    /// Kept free for the reply when a request sets no limit. The default is an eighth of the window, 4,096 at most.
+    /// Kept free for the reply when a request sets no limit. The default is an eighth of the
+    /// window, 4,096 at most.
     pub reply_reserve: Option<usize>,
     /// The estimate for one image, audio clip or file. The default is 1,000.
     pub media_tokens: Option<usize>,
@@ -31,7 +32,8 @@ pub struct UpstreamConfig {
     pub forward_credentials: bool,
     /// The personal data that is masked in all that is sent here.
     pub mask: OneOrMany<Mask>,
-    /// The certificates that its TLS certificate must chain to, as Envoy sees the path. The default is the system's.
+    /// The certificates that its TLS certificate must chain to, as Envoy sees the path. The default
+    /// is the system's.
     pub ca_file: Option<PathBuf>,
 }
 
@@ -54,7 +56,12 @@ pub enum Mask {
 impl Mask {
     pub(crate) fn kinds(self) -> &'static [Personal] {
         match self {
-            Self::All => &[Personal::Email, Personal::Phone, Personal::Card, Personal::Id],
+            Self::All => &[
+                Personal::Email,
+                Personal::Phone,
+                Personal::Card,
+                Personal::Id,
+            ],
             Self::Email => &[Personal::Email],
             Self::Phone => &[Personal::Phone],
             Self::Card => &[Personal::Card],

@@ -1,4 +1,5 @@
-//! OpenAI's encodings, rewritten as `tokenizers` models so that the filter needs only one tokenizer.
+//! OpenAI's encodings, rewritten as `tokenizers` models so that the filter needs only one
+//! tokenizer.
 
 use std::collections::HashMap;
 
@@ -39,14 +40,22 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 
 /// The tokenizer for the encoding `name`, or `None` when it is not one.
 pub(super) fn tokenizer(name: &str) -> Result<Option<String>> {
-    let Some(encoding) = ENCODINGS.iter().find(|encoding| encoding.name == name) else { return Ok(None) };
-    let cached = cache_dir().join(format!("encodings/{name}-{}.json", env!("CARGO_PKG_VERSION")));
+    let Some(encoding) = ENCODINGS.iter().find(|encoding| encoding.name == name) else {
+        return Ok(None);
+    };
+    let cached = cache_dir().join(format!(
+        "encodings/{name}-{}.json",
+        env!("CARGO_PKG_VERSION")
+    ));
     if let Ok(json) = std::fs::read_to_string(&cached) {
         return Ok(Some(json));
     }
     let json = convert(encoding)?.to_string();
     if let Err(error) = write_atomically(&cached, json.as_bytes()) {
-        tracing::warn!("{} cannot be written, so {name} is converted on every load: {error}", cached.display());
+        tracing::warn!(
+            "{} cannot be written, so {name} is converted on every load: {error}",
+            cached.display()
+        );
     }
     Ok(Some(json))
 }
@@ -55,12 +64,23 @@ fn convert(encoding: &Encoding) -> Result<Value> {
     let bpe = (encoding.ranks)();
     let tokens = (0..encoding.ordinary_tokens).map(|rank| bpe.decode_bytes(&[rank]));
     let tokens = tokens.collect::<std::result::Result<Vec<_>, _>>()?;
-    let ranks: HashMap<&[u8], usize> =
-        tokens.iter().enumerate().map(|(rank, token)| (token.as_slice(), rank)).collect();
+    let ranks: HashMap<&[u8], usize> = tokens
+        .iter()
+        .enumerate()
+        .map(|(rank, token)| (token.as_slice(), rank))
+        .collect();
     let alphabet = byte_alphabet();
-    let spell = |bytes: &[u8]| bytes.iter().map(|&byte| alphabet[usize::from(byte)]).collect::<String>();
-    let vocab: Map<String, Value> =
-        tokens.iter().enumerate().map(|(rank, token)| (spell(token), rank.into())).collect();
+    let spell = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .map(|&byte| alphabet[usize::from(byte)])
+            .collect::<String>()
+    };
+    let vocab: Map<String, Value> = tokens
+        .iter()
+        .enumerate()
+        .map(|(rank, token)| (spell(token), rank.into()))
+        .collect();
     let merges = tokens
         .iter()
         .filter_map(|token| last_merge(token, &ranks))
@@ -78,20 +98,24 @@ fn convert(encoding: &Encoding) -> Result<Value> {
     Ok(tokenizer)
 }
 
-/// The two halves that `token` is made from. tiktoken joins any two neighbours that form a token, but inside one
-/// token the joins always come in the same order, so one pair for each token is enough.
+/// The two halves that `token` is made from. tiktoken joins any two neighbours that form a token,
+/// but inside one token the joins always come in the same order, so one pair for each token is
+/// enough.
 fn last_merge<'t>(token: &'t [u8], ranks: &HashMap<&[u8], usize>) -> Option<(&'t [u8], &'t [u8])> {
     let mut bounds: Vec<usize> = (0..=token.len()).collect();
     while bounds.len() > 3 {
-        let joins =
-            bounds.windows(3).enumerate().filter_map(|(i, pair)| Some((ranks.get(&token[pair[0]..pair[2]])?, i)));
+        let joins = bounds
+            .windows(3)
+            .enumerate()
+            .filter_map(|(i, pair)| Some((ranks.get(&token[pair[0]..pair[2]])?, i)));
         let (_, first) = joins.min()?;
         bounds.remove(first + 1);
     }
     (bounds.len() == 3).then(|| token.split_at(bounds[1]))
 }
 
-/// The characters with which byte-level vocabularies spell bytes: printable ones stand for themselves.
+/// The characters with which byte-level vocabularies spell bytes: printable ones stand for
+/// themselves.
 fn byte_alphabet() -> Vec<char> {
     let mut stand_ins = '\u{100}'..;
     let spell = |byte: u8| match byte {

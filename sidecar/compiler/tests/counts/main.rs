@@ -17,16 +17,26 @@ fn counter(name: &str, folder: &Path) -> Counter {
 }
 
 fn rows() -> Vec<Value> {
-    include_str!("expected.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    include_str!("expected.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn contents(row: &Value) -> impl Iterator<Item = &str> {
-    row["messages"].as_array().unwrap().iter().map(|message| message["content"].as_str().unwrap())
+    row["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|message| message["content"].as_str().unwrap())
 }
 
 fn count(counter: &Counter, body: &Value) -> Count {
     let body = body.to_string();
-    counter.conversation(&Conversation::read(&Document::parse(body.as_bytes(), 8).unwrap(), Api::Chat).unwrap(), None)
+    counter.conversation(
+        &Conversation::read(&Document::parse(body.as_bytes(), 8).unwrap(), Api::Chat).unwrap(),
+        None,
+    )
 }
 
 #[test]
@@ -36,7 +46,10 @@ fn smollm2_counts_equal_those_of_apply_chat_template() {
     for row in rows() {
         assert_eq!(
             count(&counter, &row),
-            Count { tokens: row["smollm2"].as_u64().unwrap() as usize, exact: true },
+            Count {
+                tokens: row["smollm2"].as_u64().unwrap() as usize,
+                exact: true
+            },
             "{row}"
         );
     }
@@ -44,45 +57,72 @@ fn smollm2_counts_equal_those_of_apply_chat_template() {
 
 #[test]
 fn openai_counts_equal_those_of_tiktoken() {
-    for (name, reference) in
-        [("o200k_base", tiktoken_rs::o200k_base_singleton()), ("cl100k_base", tiktoken_rs::cl100k_base_singleton())]
-    {
+    for (name, reference) in [
+        ("o200k_base", tiktoken_rs::o200k_base_singleton()),
+        ("cl100k_base", tiktoken_rs::cl100k_base_singleton()),
+    ] {
         let (counter, rows) = (counter(name, Path::new(".")), rows());
         for row in &rows {
             let text_tokens = row[name].as_u64().unwrap() as usize;
-            assert_eq!(count(&counter, row).tokens, text_tokens + 4 * contents(row).count() + 3, "{name}: {row}");
+            assert_eq!(
+                count(&counter, row).tokens,
+                text_tokens + 4 * contents(row).count() + 3,
+                "{name}: {row}"
+            );
         }
         // Long enough to be counted in several pieces.
         let long: String = rows.iter().flat_map(contents).collect();
         assert!(long.len() > 100_000);
-        assert_eq!(counter.text(&long), reference.count_ordinary(&long), "{name}");
+        assert_eq!(
+            counter.text(&long),
+            reference.count_ordinary(&long),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn any_text_is_counted_as_tiktoken_would() {
-    let (counter, mut random) = (counter("o200k_base", Path::new(".")), fastrand::Rng::with_seed(1));
+    let (counter, mut random) = (
+        counter("o200k_base", Path::new(".")),
+        fastrand::Rng::with_seed(1),
+    );
     for _ in 0..3_000 {
-        let blocks =
-            ['\0'..='\u{7f}', ' '..='/', '\u{80}'..='\u{52f}', '\u{2000}'..='\u{206f}', '一'..='龥', '😀'..='🙏'];
+        let blocks = [
+            '\0'..='\u{7f}',
+            ' '..='/',
+            '\u{80}'..='\u{52f}',
+            '\u{2000}'..='\u{206f}',
+            '一'..='龥',
+            '😀'..='🙏',
+        ];
         let text: String = (0..random.usize(..80))
             .map(|_| {
                 let block = random.choice(&blocks).unwrap();
                 random.char(block.clone())
             })
             .collect();
-        assert_eq!(counter.text(&text), tiktoken_rs::o200k_base_singleton().count_ordinary(&text), "{text:?}");
+        assert_eq!(
+            counter.text(&text),
+            tiktoken_rs::o200k_base_singleton().count_ordinary(&text),
+            "{text:?}"
+        );
     }
 }
 
 /// Words are counted apart and remembered, which must change no count.
 #[test]
 fn remembered_words_are_counted_as_the_whole_text_would_be() {
-    let file = ModelSource::locate(SMOLLM2, Path::new(".")).unwrap().file("tokenizer.json").unwrap();
+    let file = ModelSource::locate(SMOLLM2, Path::new("."))
+        .unwrap()
+        .file("tokenizer.json")
+        .unwrap();
     let smollm2 = tokenizers::from_file(file).unwrap();
     let by_smollm2 = |text: &str| {
         let mut tokens = Vec::new();
-        smollm2.encode_into(text, &tokenizers::EncodeOptions::no_specials(), &mut tokens).unwrap();
+        smollm2
+            .encode_into(text, &tokenizers::EncodeOptions::no_specials(), &mut tokens)
+            .unwrap();
         tokens.len()
     };
     let by_cl100k = |text: &str| tiktoken_rs::cl100k_base_singleton().count_ordinary(text);
@@ -92,12 +132,16 @@ fn remembered_words_are_counted_as_the_whole_text_would_be() {
         " ", " ", " ", " ", "  ", "\n", "\r\n", "\t", "\0", "\u{a0}", "a", "the", "The", "internationalisation", "'s", "'", "Ll",
         ".", "/", "-", ",", "(", ")", "=====", "7", "2027", "½", "é", "\u{301}", "退款", "<|im_end|>",
     ];
-    for (name, reference) in
-        [(SMOLLM2, &by_smollm2 as &dyn Fn(&str) -> usize), ("o200k_base", &by_o200k), ("cl100k_base", &by_cl100k)]
-    {
+    for (name, reference) in [
+        (SMOLLM2, &by_smollm2 as &dyn Fn(&str) -> usize),
+        ("o200k_base", &by_o200k),
+        ("cl100k_base", &by_cl100k),
+    ] {
         let (counter, mut random) = (counter(name, Path::new(".")), fastrand::Rng::with_seed(1));
         for _ in 0..5_000 {
-            let text: String = (0..random.usize(..60)).map(|_| random.choice(parts).unwrap()).collect();
+            let text: String = (0..random.usize(..60))
+                .map(|_| random.choice(parts).unwrap())
+                .collect();
             assert_eq!(counter.text(&text), reference(&text), "{name}: {text:?}");
         }
     }
@@ -106,7 +150,10 @@ fn remembered_words_are_counted_as_the_whole_text_would_be() {
 /// SmolLM2's tokenizer in a folder, with another chat template.
 fn with_template(template: &str) -> Counter {
     let folder = tempfile::tempdir().unwrap();
-    let tokenizer = ModelSource::locate(SMOLLM2, folder.path()).unwrap().file("tokenizer.json").unwrap();
+    let tokenizer = ModelSource::locate(SMOLLM2, folder.path())
+        .unwrap()
+        .file("tokenizer.json")
+        .unwrap();
     std::fs::copy(tokenizer, folder.path().join("tokenizer.json")).unwrap();
     std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
     counter("tokenizer.json", folder.path())
@@ -121,13 +168,20 @@ fn a_strict_template_that_trims_is_understood() {
     let template = counter.template();
     assert!(template.exact && template.trims && template.one_system_message);
     let body = json!({"messages": [{"role": "system", "content": " Hi "}, {"role": "user", "content": "a.."}]});
-    let rendered =
-        "<|im_start|>system<|im_end|>: Hi.<|endoftext|><|im_start|>user<|im_end|>: a...<|endoftext|><|im_start|>";
+    let rendered = "<|im_start|>system<|im_end|>: Hi.<|endoftext|><|im_start|>user<|im_end|>: a...<|endoftext|><|im_start|>";
     assert_eq!(count(&counter, &body).tokens, counter.text(rendered));
 }
 
 #[test]
 fn a_template_that_cannot_be_summed_gets_a_margin() {
-    let counter = with_template("{% for m in messages %}{{ '<|im_start|>' * loop.index }}{{ m.content }}{% endfor %}");
-    assert!(!count(&counter, &json!({"messages": [{"role": "user", "content": "a"}]})).exact);
+    let counter = with_template(
+        "{% for m in messages %}{{ '<|im_start|>' * loop.index }}{{ m.content }}{% endfor %}",
+    );
+    assert!(
+        !count(
+            &counter,
+            &json!({"messages": [{"role": "user", "content": "a"}]})
+        )
+        .exact
+    );
 }

@@ -22,8 +22,7 @@ pub const IMAGE_CA_FILE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const BUFFER_HEADROOM: usize = 1 << 20;
 /// A reasoning model can be silent for minutes.
 pub(super) const STREAM_IDLE_TIMEOUT: &str = "600s";
-pub(super) const CONNECTION_MANAGER_TYPE: &str =
-    "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+pub(super) const CONNECTION_MANAGER_TYPE: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 const CLUSTERS_FILE: &str = "clusters.json";
 const LISTENERS_FILE: &str = "listeners.json";
 
@@ -76,16 +75,28 @@ pub struct Standalone {
 
 /// This machine's trusted certificates.
 pub fn system_ca_file() -> PathBuf {
-    let usual = [IMAGE_CA_FILE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"].map(PathBuf::from);
+    let usual = [
+        IMAGE_CA_FILE,
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/cert.pem",
+    ]
+    .map(PathBuf::from);
     let named = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
-    named.into_iter().chain(usual).find(|file| file.is_file()).unwrap_or_else(|| IMAGE_CA_FILE.into())
+    named
+        .into_iter()
+        .chain(usual)
+        .find(|file| file.is_file())
+        .unwrap_or_else(|| IMAGE_CA_FILE.into())
 }
 
 /// The filter's settings in an Envoy that has this module's routes.
 pub fn plugin_config(project: &Project, role: Role) -> PluginConfig {
     let policy = &project.policy;
     if role == Role::Holder {
-        return PluginConfig { role, ..PluginConfig::default() };
+        return PluginConfig {
+            role,
+            ..PluginConfig::default()
+        };
     }
     PluginConfig {
         role,
@@ -99,7 +110,9 @@ pub fn plugin_config(project: &Project, role: Role) -> PluginConfig {
             .filter_map(|it| Some((it.name.clone(), it.address.as_ref()?.origin.clone())))
             .chain([(LOOP_UPSTREAM.to_owned(), BUILTIN_ORIGIN.to_owned())])
             .collect(),
-        default_upstream: project.default_upstream().map(|upstream| upstream.name.clone()),
+        default_upstream: project
+            .default_upstream()
+            .map(|upstream| upstream.name.clone()),
     }
 }
 
@@ -121,16 +134,22 @@ fn socket(address: SocketAddr) -> Value {
 impl Standalone {
     /// A bootstrap that holds everything.
     pub fn bootstrap(&self, project: &Project) -> Result<Value> {
-        let resources = json!({"listeners": [self.listener(project)?], "clusters": self.clusters(project)?});
+        let resources =
+            json!({"listeners": [self.listener(project)?], "clusters": self.clusters(project)?});
         Ok(self.bootstrap_with("static_resources", resources))
     }
 
-    /// What to add to another Envoy's config, as YAML. Requests that name no upstream keep that Envoy's own routes.
+    /// What to add to another Envoy's config, as YAML. Requests that name no upstream keep that
+    /// Envoy's own routes.
     pub fn pieces(&self, project: &Project) -> Result<String> {
-        let filter =
-            |role: &Role| wasm_filter(project, &mesh::plugin_config(project, *role, SIDECAR_CLUSTER), self.code());
-        let manager =
-            json!({"stream_idle_timeout": STREAM_IDLE_TIMEOUT, "http2_protocol_options": http2_windows(project)});
+        let filter = |role: &Role| {
+            wasm_filter(
+                project,
+                &mesh::plugin_config(project, *role, SIDECAR_CLUSTER),
+                self.code(),
+            )
+        };
+        let manager = json!({"stream_idle_timeout": STREAM_IDLE_TIMEOUT, "http2_protocol_options": http2_windows(project)});
         let pieces = [
             (
                 "listener",
@@ -155,9 +174,15 @@ impl Standalone {
             ("clusters", "Add these.", self.clusters(project)?.into()),
         ];
         let section = |(key, advice, value): (&str, &str, Value)| {
-            Ok(format!("\n# {advice}\n{}", serde_saphyr::to_string(&json!({key: value}))?))
+            Ok(format!(
+                "\n# {advice}\n{}",
+                serde_saphyr::to_string(&json!({key: value}))?
+            ))
         };
-        [Ok(format!("# {}\n", mesh::preface(project)))].into_iter().chain(pieces.map(section)).collect()
+        [Ok(format!("# {}\n", mesh::preface(project)))]
+            .into_iter()
+            .chain(pieces.map(section))
+            .collect()
     }
 
     /// A bootstrap that follows [`Self::resource_files`] in `folder`.
@@ -172,14 +197,20 @@ impl Standalone {
     /// Clusters come first, so that no route names one that is missing.
     pub fn resource_files(&self, project: &Project) -> Result<[(&'static str, Value); 2]> {
         let file = |kind: &str, mut resources: Vec<Value>| {
-            resources
-                .iter_mut()
-                .for_each(|resource| resource["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into());
+            resources.iter_mut().for_each(|resource| {
+                resource["@type"] = format!("type.googleapis.com/envoy.config.{kind}").into()
+            });
             json!({"resources": resources})
         };
         Ok([
-            (CLUSTERS_FILE, file("cluster.v3.Cluster", self.clusters(project)?)),
-            (LISTENERS_FILE, file("listener.v3.Listener", vec![self.listener(project)?])),
+            (
+                CLUSTERS_FILE,
+                file("cluster.v3.Cluster", self.clusters(project)?),
+            ),
+            (
+                LISTENERS_FILE,
+                file("listener.v3.Listener", vec![self.listener(project)?]),
+            ),
         ])
     }
 
@@ -210,8 +241,11 @@ impl Standalone {
             "name": "envoy.filters.http.router",
             "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
         });
-        let filters =
-            self.layout.roles().iter().map(|role| wasm_filter(project, &plugin_config(project, *role), self.code()));
+        let filters = self
+            .layout
+            .roles()
+            .iter()
+            .map(|role| wasm_filter(project, &plugin_config(project, *role), self.code()));
         let manager = json!({
             "@type": CONNECTION_MANAGER_TYPE,
             "stat_prefix": "signalbox",
@@ -263,16 +297,25 @@ pub(super) fn wasm_filter(project: &Project, settings: &PluginConfig, code: Valu
 }
 
 pub(super) fn instance_name(role: Role) -> &'static str {
-    if role == Role::Holder { "signalbox.holder" } else { "signalbox" }
+    if role == Role::Holder {
+        "signalbox.holder"
+    } else {
+        "signalbox"
+    }
 }
 
-/// Whether requests go on without a filter that has failed. The compiler refuses that where it would bypass a guard.
+/// Whether requests go on without a filter that has failed. The compiler refuses that where it
+/// would bypass a guard.
 pub(super) fn fails_open(project: &Project) -> bool {
     project.policy.mode == Mode::Shadow || project.config.on_failure == FailurePolicy::Open
 }
 
 pub(super) fn failure_policy(project: &Project) -> &'static str {
-    if fails_open(project) { "FAIL_OPEN" } else { "FAIL_RELOAD" }
+    if fails_open(project) {
+        "FAIL_OPEN"
+    } else {
+        "FAIL_RELOAD"
+    }
 }
 
 pub(super) fn buffer_bytes(project: &Project) -> usize {
@@ -286,18 +329,22 @@ pub(super) fn http2_windows(project: &Project) -> Value {
 }
 
 fn jwt_filter(project: &Project) -> Result<Option<Value>> {
-    let Some(jwt) = &project.config.identity.jwt else { return Ok(None) };
-    Ok(Some(json!({"name": "envoy.filters.http.jwt_authn", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
-        "providers": {"signalbox": {
-            "issuer": jwt.issuer,
-            "audiences": jwt.audiences,
-            "local_jwks": {"inline_string": read_text(&project.dir.join(&jwt.jwks_file))?},
-            // The second is where Anthropic's clients put their key.
-            "from_headers": [{"name": "authorization", "value_prefix": "Bearer "}, {"name": "x-api-key"}],
-            "payload_in_metadata": JWT_PAYLOAD_KEY,
-            "jwt_cache_config": {},
-        }},
-        "rules": [{"match": {"prefix": "/"}, "requires": {"provider_name": "signalbox"}}],
-    }})))
+    let Some(jwt) = &project.config.identity.jwt else {
+        return Ok(None);
+    };
+    Ok(Some(
+        json!({"name": "envoy.filters.http.jwt_authn", "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
+            "providers": {"signalbox": {
+                "issuer": jwt.issuer,
+                "audiences": jwt.audiences,
+                "local_jwks": {"inline_string": read_text(&project.dir.join(&jwt.jwks_file))?},
+                // The second is where Anthropic's clients put their key.
+                "from_headers": [{"name": "authorization", "value_prefix": "Bearer "}, {"name": "x-api-key"}],
+                "payload_in_metadata": JWT_PAYLOAD_KEY,
+                "jwt_cache_config": {},
+            }},
+            "rules": [{"match": {"prefix": "/"}, "requires": {"provider_name": "signalbox"}}],
+        }}),
+    ))
 }

@@ -40,7 +40,10 @@ impl EnvoyGateway {
     pub fn manifests(&self, project: &Project, module: &[u8]) -> Result<Vec<Manifest>> {
         let hops = Hop::all(project, &self.sources)?;
         let mut manifests = Vec::new();
-        for hop in hops.iter().filter(|hop| !hop.is_sidecar || hop.upstream.is_none()) {
+        for hop in hops
+            .iter()
+            .filter(|hop| !hop.is_sidecar || hop.upstream.is_none())
+        {
             manifests.extend(self.backend(project, hop)?);
         }
         manifests.extend([
@@ -50,7 +53,11 @@ impl EnvoyGateway {
             self.filter(project, module)?,
         ]);
         let backends = "Envoy Gateway needs `extensionApis: {enableBackend: true}`.";
-        manifests[0].why = format!("{}\n{backends}\n{}", mesh::preface(project), manifests[0].why);
+        manifests[0].why = format!(
+            "{}\n{backends}\n{}",
+            mesh::preface(project),
+            manifests[0].why
+        );
         Ok(manifests)
     }
 
@@ -60,14 +67,28 @@ impl EnvoyGateway {
     }
 
     fn own(&self, kind: &str, name: &str, why: impl Into<String>, spec: Value) -> Manifest {
-        Manifest::new(&format!("{OWN_API}/v1alpha1/{kind}"), &self.namespace, name, why, spec)
+        Manifest::new(
+            &format!("{OWN_API}/v1alpha1/{kind}"),
+            &self.namespace,
+            name,
+            why,
+            spec,
+        )
     }
 
     fn backend(&self, project: &Project, hop: &Hop<'_>) -> Result<Vec<Manifest>> {
         let (endpoint, name) = (&hop.endpoint, backend_name(hop));
         let is_ip = endpoint.host.parse::<IpAddr>().is_ok();
-        let (kind, key) = if is_ip { ("ip", "address") } else { ("fqdn", "hostname") };
-        let why = if hop.is_sidecar { "The sidecar.".to_owned() } else { format!("The upstream `{}`.", hop.name) };
+        let (kind, key) = if is_ip {
+            ("ip", "address")
+        } else {
+            ("fqdn", "hostname")
+        };
+        let why = if hop.is_sidecar {
+            "The sidecar.".to_owned()
+        } else {
+            format!("The upstream `{}`.", hop.name)
+        };
         let spec = json!({"endpoints": [{kind: {key: endpoint.host, "port": endpoint.port}}]});
         let mut manifests = vec![self.own("Backend", &name, why, spec)];
         if !endpoint.tls {
@@ -75,18 +96,34 @@ impl EnvoyGateway {
         }
         if is_ip {
             let cause = "Envoy Gateway verifies a certificate by host name, so this URL needs one";
-            bail!(project.file.error_at(&format!("upstreams/{}/url", hop.name), cause));
+            bail!(
+                project
+                    .file
+                    .error_at(&format!("upstreams/{}/url", hop.name), cause)
+            );
         }
         let (why, key, roots) = match project.config.upstreams[hop.name].ca_file {
             Some(_) => (
-                format!("TLS to it. Put its `ca_file` in the ConfigMap {name}, under the key ca.crt."),
+                format!(
+                    "TLS to it. Put its `ca_file` in the ConfigMap {name}, under the key ca.crt."
+                ),
                 "caCertificateRefs",
                 json!([{"group": "", "kind": "ConfigMap", "name": name}]),
             ),
-            None => ("TLS to it.".to_owned(), "wellKnownCACertificates", json!("System")),
+            None => (
+                "TLS to it.".to_owned(),
+                "wellKnownCACertificates",
+                json!("System"),
+            ),
         };
         let spec = json!({"targetRefs": [backend_ref(&name)], "validation": {"hostname": endpoint.host, key: roots}});
-        manifests.push(Manifest::new(&format!("{GATEWAY_API}/v1/BackendTLSPolicy"), &self.namespace, &name, why, spec));
+        manifests.push(Manifest::new(
+            &format!("{GATEWAY_API}/v1/BackendTLSPolicy"),
+            &self.namespace,
+            &name,
+            why,
+            spec,
+        ));
         Ok(manifests)
     }
 
@@ -103,11 +140,13 @@ impl EnvoyGateway {
         };
         let any_path = json!({"type": "RegularExpression", "value": "/.*"});
         let to_hop = |hop: &Hop<'_>| {
-            // The path counts for more than a header, and an exact one for most, so no other route can take a key.
+            // The path counts for more than a header, and an exact one for most, so no other route
+            // can take a key.
             let address = hop.upstream.and_then(|upstream| upstream.address.as_ref());
             let base = address.map(|address| address.base_path.as_deref().unwrap_or("/v1"));
-            let exact = [Api::Chat, Api::Responses, Api::Messages]
-                .map(|api| base.map(|base| json!({"type": "Exact", "value": base.to_owned() + api.endpoint()})));
+            let exact = [Api::Chat, Api::Responses, Api::Messages].map(|api| {
+                base.map(|base| json!({"type": "Exact", "value": base.to_owned() + api.endpoint()}))
+            });
             let matcher = |path| json!({"path": path, "headers": [{"name": headers::UPSTREAM, "value": hop.name}]});
             let is_named = hop.endpoint.host.parse::<IpAddr>().is_err();
             json!({
@@ -118,19 +157,34 @@ impl EnvoyGateway {
             })
         };
         let unknown = mesh::unrouted(project).is_none().then(|| {
-            let header = json!({"type": "RegularExpression", "name": headers::UPSTREAM, "value": ".+"});
+            let header =
+                json!({"type": "RegularExpression", "name": headers::UPSTREAM, "value": ".+"});
             nowhere(json!({"path": any_path, "headers": [header]}))
         });
         let first = nowhere(json!({"path": {"type": "PathPrefix", "value": "/"}}));
-        let rules: Vec<_> = [first].into_iter().chain(hops.iter().map(to_hop)).chain(unknown).collect();
-        ensure!(rules.len() <= MAX_RULES, "one HTTPRoute has room for {} upstreams with a URL", MAX_RULES - 3);
+        let rules: Vec<_> = [first]
+            .into_iter()
+            .chain(hops.iter().map(to_hop))
+            .chain(unknown)
+            .collect();
+        ensure!(
+            rules.len() <= MAX_RULES,
+            "one HTTPRoute has room for {} upstreams with a URL",
+            MAX_RULES - 3
+        );
         let hosts = mesh::hosts(project)?;
         let spec = json!({
             "parentRefs": [{"name": self.gateway}],
             "hostnames": (!hosts.is_empty()).then_some(hosts),
             "rules": rules,
         });
-        Ok(Manifest::new(&format!("{GATEWAY_API}/v1/HTTPRoute"), &self.namespace, NAME, why, spec))
+        Ok(Manifest::new(
+            &format!("{GATEWAY_API}/v1/HTTPRoute"),
+            &self.namespace,
+            NAME,
+            why,
+            spec,
+        ))
     }
 
     fn buffers(&self, project: &Project) -> Manifest {
@@ -146,20 +200,37 @@ impl EnvoyGateway {
     }
 
     fn breakers(&self) -> Manifest {
-        let limits =
-            ["maxConnections", "maxPendingRequests", "maxParallelRequests"].map(|key| (key, MAX_OPEN_REQUESTS));
+        let limits = [
+            "maxConnections",
+            "maxPendingRequests",
+            "maxParallelRequests",
+        ]
+        .map(|key| (key, MAX_OPEN_REQUESTS));
         let spec = json!({"targetRefs": target("HTTPRoute", NAME), "circuitBreaker": Value::from_iter(limits)});
-        self.own("BackendTrafficPolicy", NAME, "Streams that each last a minute soon pass the default of 1,024.", spec)
+        self.own(
+            "BackendTrafficPolicy",
+            NAME,
+            "Streams that each last a minute soon pass the default of 1,024.",
+            spec,
+        )
     }
 
     fn filter(&self, project: &Project, module: &[u8]) -> Result<Manifest> {
         let code = match self.sources.code(module)? {
-            Code::Http { url, sha256 } => json!({"type": "HTTP", "http": {"url": url, "sha256": sha256}}),
+            Code::Http { url, sha256 } => {
+                json!({"type": "HTTP", "http": {"url": url, "sha256": sha256}})
+            }
             Code::Image { url, sha256 } => {
-                let secret = self.sources.pull_secret.as_ref().map(|name| json!({"name": name}));
+                let secret = self
+                    .sources
+                    .pull_secret
+                    .as_ref()
+                    .map(|name| json!({"name": name}));
                 json!({"type": "Image", "image": {"url": url, "sha256": sha256, "pullSecretRef": secret}})
             }
-            Code::File(_) => bail!("Envoy Gateway loads a module only from oci://, https:// or http://"),
+            Code::File(_) => {
+                bail!("Envoy Gateway loads a module only from oci://, https:// or http://")
+            }
         };
         let cluster = format!("httproute/{}/{NAME}/rule/0", self.namespace);
         let instance = |role: &Role| {
@@ -171,10 +242,17 @@ impl EnvoyGateway {
                 "env": (*role != Role::Holder).then(|| json!({"hostKeys": envoy::secret_names(project)})),
             })
         };
-        // On a host that the HTTPRoute does not name, nothing routes on the header, and a key would go astray.
+        // On a host that the HTTPRoute does not name, nothing routes on the header, and a key would
+        // go astray.
         let (targets, reach) = match mesh::exact_hosts(project) {
-            Some(_) => (target("Gateway", &self.gateway), "It judges chats on the hosts in `scope`."),
-            None => (target("HTTPRoute", NAME), "Until `scope.hosts` names hosts, your own routes' requests skip it."),
+            Some(_) => (
+                target("Gateway", &self.gateway),
+                "It judges chats on the hosts in `scope`.",
+            ),
+            None => (
+                target("HTTPRoute", NAME),
+                "Until `scope.hosts` names hosts, your own routes' requests skip it.",
+            ),
         };
         let why = format!(
             "The filter: a reader, and then a holder. {reach}\n\
@@ -186,7 +264,11 @@ impl EnvoyGateway {
 }
 
 fn backend_name(hop: &Hop<'_>) -> String {
-    if hop.is_sidecar { NAME.to_owned() } else { hop.resource_name() }
+    if hop.is_sidecar {
+        NAME.to_owned()
+    } else {
+        hop.resource_name()
+    }
 }
 
 fn backend_ref(name: &str) -> Value {

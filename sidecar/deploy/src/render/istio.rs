@@ -30,11 +30,17 @@ pub struct Istio {
     /// The proxy's namespace. For a gateway the default is istio-system.
     #[arg(long, short, required_if_eq_any([("proxy", "sidecar"), ("proxy", "waypoint")]))]
     namespace: Option<String>,
-    /// A label of the proxy's pods. The default is istio=ingressgateway for a gateway, and all of the namespace's sidecars.
+    /// A label of the proxy's pods. The default is istio=ingressgateway for a gateway, and all of
+    /// the namespace's sidecars.
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     selector: Vec<(String, String)>,
     /// Attach to this Gateway API Gateway, such as a waypoint, and not by labels.
-    #[arg(long, value_name = "NAME", conflicts_with = "selector", required_if_eq("proxy", "waypoint"))]
+    #[arg(
+        long,
+        value_name = "NAME",
+        conflicts_with = "selector",
+        required_if_eq("proxy", "waypoint")
+    )]
     target: Option<String>,
     /// Your Istio Gateway resource, to which the VirtualService binds.
     #[arg(long, value_name = "[NAMESPACE/]NAME", default_value = "gateway")]
@@ -67,23 +73,30 @@ enum ProxyKind {
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected KEY=VALUE")
 }
 
 impl Istio {
-    /// Routes come before the filter, so that `kubectl apply` never has it send a key along a route that is missing.
+    /// Routes come before the filter, so that `kubectl apply` never has it send a key along a route
+    /// that is missing.
     pub fn manifests(&self, project: &Project, module: &[u8]) -> Result<Vec<Manifest>> {
         self.check(project)?;
         let hops = Hop::all(project, &self.sources)?;
-        let mut manifests: Vec<_> =
-            hops.iter().flat_map(|hop| routes::services(project, self.namespace(), hop)).collect();
+        let mut manifests: Vec<_> = hops
+            .iter()
+            .flat_map(|hop| routes::services(project, self.namespace(), hop))
+            .collect();
         if self.has_virtual_service() && !self.no_routes {
             manifests.extend(self.virtual_services(project, &hops)?);
         }
         manifests.extend([self.limits(project), self.pinned_routes(project, &hops)]);
         let cluster = routes::cluster(&hops[0]);
         match self.attach {
-            Attachment::EnvoyFilter => manifests.push(self.single_instance(project, module, &cluster)?),
+            Attachment::EnvoyFilter => {
+                manifests.push(self.single_instance(project, module, &cluster)?)
+            }
             _ => {
                 for role in Layout::Pair.roles() {
                     manifests.push(self.plugin(project, module, *role, &cluster)?);
@@ -110,40 +123,79 @@ impl Istio {
             bail!(project.file.error_at("scope/hosts", cause));
         }
         if self.proxy == ProxyKind::Sidecar {
-            ensure!(self.target.is_none(), "sidecars are chosen with --selector, and not with --target");
+            ensure!(
+                self.target.is_none(),
+                "sidecars are chosen with --selector, and not with --target"
+            );
             let sources = [&project.policy.tenant_source, &project.policy.user_source];
-            if sources.iter().any(|source| matches!(source, Some(IdentitySource::Property(_)))) {
+            if sources
+                .iter()
+                .any(|source| matches!(source, Some(IdentitySource::Property(_))))
+            {
                 let cause = "a client's own sidecar verifies no JWT and no peer; use a gateway or a waypoint";
                 bail!(project.file.error_at("identity", cause));
             }
         }
         for (name, upstream) in &project.config.upstreams {
-            if upstream.ca_file.as_ref().is_some_and(|file| file.is_relative()) {
-                let cause = "on Istio, give the absolute path at which the proxy's container has this file";
-                bail!(project.file.error_at(&format!("upstreams/{name}/ca_file"), cause));
+            if upstream
+                .ca_file
+                .as_ref()
+                .is_some_and(|file| file.is_relative())
+            {
+                let cause =
+                    "on Istio, give the absolute path at which the proxy's container has this file";
+                bail!(
+                    project
+                        .file
+                        .error_at(&format!("upstreams/{name}/ca_file"), cause)
+                );
             }
         }
-        let pulls_itself = self.attach == Attachment::EnvoyFilter && self.sources.pull_secret.is_some();
-        ensure!(!pulls_itself, "an EnvoyFilter cannot name a pull secret; use --attach wasm-plugin");
+        let pulls_itself =
+            self.attach == Attachment::EnvoyFilter && self.sources.pull_secret.is_some();
+        ensure!(
+            !pulls_itself,
+            "an EnvoyFilter cannot name a pull secret; use --attach wasm-plugin"
+        );
         Ok(())
     }
 
     fn labels(&self) -> Option<Map<String, Value>> {
         let usual = [("istio".to_owned(), "ingressgateway".to_owned())];
-        let is_usual = self.selector.is_empty() && self.target.is_none() && self.proxy == ProxyKind::Gateway;
-        let labels = if is_usual { &usual } else { self.selector.as_slice() };
-        (!labels.is_empty()).then(|| labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect())
+        let is_usual =
+            self.selector.is_empty() && self.target.is_none() && self.proxy == ProxyKind::Gateway;
+        let labels = if is_usual {
+            &usual
+        } else {
+            self.selector.as_slice()
+        };
+        (!labels.is_empty()).then(|| {
+            labels
+                .iter()
+                .map(|(key, value)| (key.clone(), value.as_str().into()))
+                .collect()
+        })
     }
 
     fn target_refs(&self) -> Option<Value> {
-        self.target
-            .as_ref()
-            .map(|name| json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": name}]))
+        self.target.as_ref().map(
+            |name| json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": name}]),
+        )
     }
 
-    fn plugin(&self, project: &Project, module: &[u8], role: Role, cluster: &str) -> Result<Manifest> {
+    fn plugin(
+        &self,
+        project: &Project,
+        module: &[u8],
+        role: Role,
+        cluster: &str,
+    ) -> Result<Manifest> {
         let (name, priority, why) = match role {
-            Role::Holder => ("holder", 1, "Holds a chat's headers until the reader has decided. It must come second."),
+            Role::Holder => (
+                "holder",
+                1,
+                "Holds a chat's headers until the reader has decided. It must come second.",
+            ),
             _ => (
                 "reader",
                 2,
@@ -154,7 +206,9 @@ impl Istio {
             Code::Image { url, sha256 } | Code::Http { url, sha256 } => (url, Some(sha256)),
             Code::File(path) => (format!("file://{path}"), None),
         };
-        let variables = envoy::secret_names(project).into_iter().map(|name| json!({"name": name, "valueFrom": "HOST"}));
+        let variables = envoy::secret_names(project)
+            .into_iter()
+            .map(|name| json!({"name": name, "valueFrom": "HOST"}));
         let module = [
             ("url", json!(url)),
             ("sha256", json!(sha256)),
@@ -162,7 +216,10 @@ impl Istio {
             ("failStrategy", json!(envoy::failure_policy(project))),
             // The same in both, so that they share one VM.
             ("vmConfig", json!({"env": variables.collect::<Value>()})),
-            ("pluginConfig", json!(mesh::plugin_config(project, role, cluster))),
+            (
+                "pluginConfig",
+                json!(mesh::plugin_config(project, role, cluster)),
+            ),
         ];
         let mut spec = json!({
             "selector": self.labels().map(|labels| json!({"matchLabels": labels})),
@@ -175,9 +232,17 @@ impl Istio {
             Attachment::TrafficExtension => ("TrafficExtension", &mut spec["wasm"]),
             _ => ("WasmPlugin", &mut spec),
         };
-        module.into_iter().for_each(|(key, value)| place[key] = value);
+        module
+            .into_iter()
+            .for_each(|(key, value)| place[key] = value);
         let kind = format!("extensions.istio.io/v1alpha1/{kind}");
-        Ok(Manifest::new(&kind, self.namespace(), &format!("{NAME}-{name}"), why, spec))
+        Ok(Manifest::new(
+            &kind,
+            self.namespace(),
+            &format!("{NAME}-{name}"),
+            why,
+            spec,
+        ))
     }
 
     fn single_instance(&self, project: &Project, module: &[u8], cluster: &str) -> Result<Manifest> {
@@ -188,17 +253,31 @@ impl Istio {
             }
             Code::File(path) => json!({"local": {"filename": path}}),
         };
-        let filter = envoy::wasm_filter(project, &mesh::plugin_config(project, Role::Single, cluster), code);
+        let filter = envoy::wasm_filter(
+            project,
+            &mesh::plugin_config(project, Role::Single, cluster),
+            code,
+        );
         let reference = json!({"name": filter["name"], "config_discovery": {
             "config_source": {"ads": {}, "initial_fetch_timeout": "0s"},
             "type_urls": [filter["typed_config"]["@type"]],
         }});
-        let before_router = json!({"name": CONNECTION_MANAGER, "subFilter": {"name": "envoy.filters.http.router"}});
+        let before_router =
+            json!({"name": CONNECTION_MANAGER, "subFilter": {"name": "envoy.filters.http.router"}});
         let patches = vec![
             json!({"applyTo": "EXTENSION_CONFIG", "patch": {"operation": "ADD", "value": filter}}),
-            self.patch("HTTP_FILTER", Some(before_router), "INSERT_BEFORE", reference),
+            self.patch(
+                "HTTP_FILTER",
+                Some(before_router),
+                "INSERT_BEFORE",
+                reference,
+            ),
         ];
-        Ok(self.envoy_filter("filter", "The filter. It stands last, after authentication and authorization.", patches))
+        Ok(self.envoy_filter(
+            "filter",
+            "The filter. It stands last, after authentication and authorization.",
+            patches,
+        ))
     }
 
     fn limits(&self, project: &Project) -> Manifest {
@@ -213,7 +292,12 @@ impl Istio {
         let buffer = json!({"per_connection_buffer_limit_bytes": envoy::buffer_bytes(project)});
         let patches = vec![
             self.patch("LISTENER", None, "MERGE", buffer),
-            self.patch("NETWORK_FILTER", Some(json!({"name": CONNECTION_MANAGER})), "MERGE", manager),
+            self.patch(
+                "NETWORK_FILTER",
+                Some(json!({"name": CONNECTION_MANAGER})),
+                "MERGE",
+                manager,
+            ),
         ];
         self.envoy_filter("limits", why, patches)
     }
@@ -238,6 +322,12 @@ impl Istio {
             "targetRefs": self.target_refs(),
             "configPatches": patches,
         });
-        Manifest::new(ENVOY_FILTER, self.namespace(), &format!("{NAME}-{name}"), why, spec)
+        Manifest::new(
+            ENVOY_FILTER,
+            self.namespace(),
+            &format!("{NAME}-{name}"),
+            why,
+            spec,
+        )
     }
 }

@@ -22,9 +22,14 @@ pub const LONGEST_REPLY: &str = "3600s";
 #[derive(Args)]
 pub struct Sources {
     /// The sidecar's Service.
-    #[arg(long, value_name = "HOST:PORT", default_value = "signalbox.signalbox.svc.cluster.local:8081")]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        default_value = "signalbox.signalbox.svc.cluster.local:8081"
+    )]
     pub sidecar: String,
-    /// The module, as `oci://REPOSITORY@sha256:DIGEST`, `https://…` or `file://…`. By default the sidecar serves it.
+    /// The module, as `oci://REPOSITORY@sha256:DIGEST`, `https://…` or `file://…`. By default the
+    /// sidecar serves it.
     #[arg(long, value_name = "URL")]
     module: Option<String>,
     /// The hash of a module that is fetched over HTTP, if it is not this binary's own.
@@ -45,19 +50,35 @@ pub(super) enum Code {
 impl Sources {
     /// `own_module` is the one that the sidecar serves.
     pub(super) fn code(&self, own_module: &[u8]) -> Result<Code> {
-        let url = self.module.clone().unwrap_or_else(|| format!("http://{}/filter.wasm", self.sidecar));
+        let url = self
+            .module
+            .clone()
+            .unwrap_or_else(|| format!("http://{}/filter.wasm", self.sidecar));
         let checked = |hash: String| {
-            let is_hash = hash.len() == 64 && hash.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            is_hash.then_some(hash).context("a SHA-256 digest is 64 hex digits, in lower case")
+            let is_hash = hash.len() == 64
+                && hash
+                    .bytes()
+                    .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+            is_hash
+                .then_some(hash)
+                .context("a SHA-256 digest is 64 hex digits, in lower case")
         };
         Ok(match url.split_once("://") {
             Some(("oci", reference)) => {
                 let pin = "pin the image as oci://REPOSITORY@sha256:DIGEST; `signalbox package` prints the digest";
-                Code::Image { sha256: checked(reference.split_once("@sha256:").context(pin)?.1.to_owned())?, url }
+                Code::Image {
+                    sha256: checked(reference.split_once("@sha256:").context(pin)?.1.to_owned())?,
+                    url,
+                }
             }
-            Some(("http" | "https", _)) => {
-                Code::Http { url, sha256: checked(self.sha256.clone().unwrap_or_else(|| image::sha256(own_module)))? }
-            }
+            Some(("http" | "https", _)) => Code::Http {
+                url,
+                sha256: checked(
+                    self.sha256
+                        .clone()
+                        .unwrap_or_else(|| image::sha256(own_module)),
+                )?,
+            },
             Some(("file", path)) => Code::File(path.to_owned()),
             _ => bail!("--module must start with oci://, https://, http:// or file://"),
         })
@@ -65,7 +86,10 @@ impl Sources {
 
     pub(super) fn endpoint(&self) -> Result<Endpoint> {
         let endpoint = Endpoint::parse(&format!("http://{}", self.sidecar))?;
-        ensure!(endpoint.host.contains('.'), "give --sidecar in full, as NAME.NAMESPACE.svc.cluster.local:PORT");
+        ensure!(
+            endpoint.host.contains('.'),
+            "give --sidecar in full, as NAME.NAMESPACE.svc.cluster.local:PORT"
+        );
         Ok(endpoint)
     }
 }
@@ -84,14 +108,27 @@ impl<'p> Hop<'p> {
     /// The tool loop, and each upstream that has a URL.
     pub fn all(project: &'p Project, sources: &Sources) -> Result<Vec<Self>> {
         let sidecar = sources.endpoint()?;
-        let to_sidecar = |name, upstream| Self { name, upstream, endpoint: sidecar.clone(), is_sidecar: true };
+        let to_sidecar = |name, upstream| Self {
+            name,
+            upstream,
+            endpoint: sidecar.clone(),
+            is_sidecar: true,
+        };
         let mut hops = vec![to_sidecar(LOOP_UPSTREAM, None)];
-        for upstream in project.policy.upstreams.iter().filter(|upstream| upstream.address.is_some()) {
+        for upstream in project
+            .policy
+            .upstreams
+            .iter()
+            .filter(|upstream| upstream.address.is_some())
+        {
             hops.push(match Endpoint::of(upstream) {
                 Some(endpoint) => Self {
                     name: &upstream.name,
                     upstream: Some(upstream),
-                    endpoint: Endpoint { host: qualified(&endpoint.host, &sidecar.host), ..endpoint },
+                    endpoint: Endpoint {
+                        host: qualified(&endpoint.host, &sidecar.host),
+                        ..endpoint
+                    },
                     is_sidecar: false,
                 },
                 None => to_sidecar(&upstream.name, Some(upstream)),
@@ -102,7 +139,8 @@ impl<'p> Hop<'p> {
 
     /// Whether a request on this hop holds a key or a ticket, which no other host may see.
     pub fn carries_secret(&self) -> bool {
-        self.upstream.is_none_or(|upstream| upstream.key_variable.is_some())
+        self.upstream
+            .is_none_or(|upstream| upstream.key_variable.is_some())
     }
 
     pub fn resource_name(&self) -> String {
@@ -113,7 +151,9 @@ impl<'p> Hop<'p> {
 /// Completes `vllm` and `vllm.models.svc` as the sidecar's own pod would.
 fn qualified(host: &str, sidecar: &str) -> String {
     match (sidecar.split_once('.'), sidecar.split_once(".svc.")) {
-        (Some((_, neighbourhood)), Some(_)) if !host.contains(['.', ':']) => format!("{host}.{neighbourhood}"),
+        (Some((_, neighbourhood)), Some(_)) if !host.contains(['.', ':']) => {
+            format!("{host}.{neighbourhood}")
+        }
         (_, Some((_, domain))) if host.ends_with(".svc") => format!("{host}.{domain}"),
         _ => host.to_owned(),
     }
@@ -121,7 +161,13 @@ fn qualified(host: &str, sidecar: &str) -> String {
 
 /// A DNS label for `name`. Names that differ keep labels that differ.
 pub(super) fn resource_name(name: &str) -> String {
-    let legal = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let legal = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            '-'
+        }
+    };
     let label: String = name.chars().map(legal).take(40).collect();
     if label == name && !label.ends_with('-') {
         format!("{NAME}-{label}")
@@ -130,23 +176,35 @@ pub(super) fn resource_name(name: &str) -> String {
     }
 }
 
-/// The filter's settings in a mesh, where a request that names no upstream keeps the mesh's own route.
+/// The filter's settings in a mesh, where a request that names no upstream keeps the mesh's own
+/// route.
 pub(super) fn plugin_config(project: &Project, role: Role, cluster: &str) -> PluginConfig {
     let standalone = envoy::plugin_config(project, role);
     if role == Role::Holder {
         return standalone;
     }
-    PluginConfig { cluster: cluster.to_owned(), default_upstream: None, ..standalone }
+    PluginConfig {
+        cluster: cluster.to_owned(),
+        default_upstream: None,
+        ..standalone
+    }
 }
 
 /// The names of the upstreams that keep the mesh's own route, as a regular expression.
 pub(super) fn unrouted(project: &Project) -> Option<String> {
-    let upstreams = project.policy.upstreams.iter().filter(|upstream| upstream.address.is_none());
-    let names: Vec<_> = upstreams.map(|upstream| upstream.name.replace('.', "\\.")).collect();
+    let upstreams = project
+        .policy
+        .upstreams
+        .iter()
+        .filter(|upstream| upstream.address.is_none());
+    let names: Vec<_> = upstreams
+        .map(|upstream| upstream.name.replace('.', "\\."))
+        .collect();
     (!names.is_empty()).then(|| names.join("|"))
 }
 
-/// The hosts in `scope`, if it names each one in full. A route for a pattern loses to another's for one host.
+/// The hosts in `scope`, if it names each one in full. A route for a pattern loses to another's for
+/// one host.
 pub(super) fn exact_hosts(project: &Project) -> Option<&[String]> {
     let hosts = &project.policy.scope.hosts;
     (!hosts.is_empty() && !hosts.iter().any(|host| host.contains('*'))).then_some(hosts)
@@ -158,9 +216,14 @@ pub(super) fn hosts(project: &Project) -> Result<&[String]> {
     if hosts.iter().any(|host| host == "*") {
         return Ok(&[]);
     }
-    match hosts.iter().find(|host| host.trim_start_matches("*.").contains('*')) {
+    match hosts
+        .iter()
+        .find(|host| host.trim_start_matches("*.").contains('*'))
+    {
         Some(host) => {
-            let cause = format!("a mesh cannot route `{host}`: it allows `*` only as a name's whole first label");
+            let cause = format!(
+                "a mesh cannot route `{host}`: it allows `*` only as a name's whole first label"
+            );
             Err(project.file.error_at("scope/hosts", cause).into())
         }
         None => Ok(hosts),
@@ -170,7 +233,10 @@ pub(super) fn hosts(project: &Project) -> Result<&[String]> {
 /// What a user must do beside applying the manifests.
 pub(super) fn preface(project: &Project) -> String {
     let names: Vec<_> = envoy::secret_names(project).into_iter().collect();
-    format!("The proxy's container needs these in its environment, from a Secret: {}.", names.join(", "))
+    format!(
+        "The proxy's container needs these in its environment, from a Secret: {}.",
+        names.join(", ")
+    )
 }
 
 /// One Kubernetes object, and why it is needed.
@@ -183,12 +249,22 @@ pub struct Manifest {
 
 impl Manifest {
     /// `kind` is `group/version/Kind`. Fields of `spec` that are null are left out.
-    pub(super) fn new(kind: &str, namespace: &str, name: &str, why: impl Into<String>, mut spec: Value) -> Self {
+    pub(super) fn new(
+        kind: &str,
+        namespace: &str,
+        name: &str,
+        why: impl Into<String>,
+        mut spec: Value,
+    ) -> Self {
         drop_nulls(&mut spec);
         let (api_version, kind) = kind.rsplit_once('/').unwrap_or_default();
         let metadata = json!({"name": name, "namespace": namespace, "labels": {"app.kubernetes.io/part-of": NAME}});
-        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
-        Self { why: why.into(), object }
+        let object =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        Self {
+            why: why.into(),
+            object,
+        }
     }
 }
 
@@ -207,7 +283,10 @@ pub(super) fn drop_nulls(value: &mut Value) {
 pub fn to_yaml(manifests: &[Manifest]) -> Result<String> {
     let document = |Manifest { why, object }: &Manifest| {
         let comment: String = why.lines().map(|line| format!("# {line}\n")).collect();
-        Ok(format!("---\n{comment}{}", serde_saphyr::to_string(object)?))
+        Ok(format!(
+            "---\n{comment}{}",
+            serde_saphyr::to_string(object)?
+        ))
     };
     manifests.iter().map(document).collect()
 }

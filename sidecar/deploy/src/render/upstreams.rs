@@ -33,7 +33,11 @@ impl Endpoint {
     pub fn parse(origin: &str) -> Result<Self> {
         let url = Url::parse(origin).with_context(|| format!("`{origin}` is not an address"))?;
         Ok(Self {
-            host: url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
+            host: url
+                .host_str()
+                .unwrap_or_default()
+                .trim_matches(['[', ']'])
+                .to_owned(),
             port: url.port_or_known_default().unwrap_or_default(),
             authority: url.authority().to_owned(),
             tls: url.scheme() == "https",
@@ -42,10 +46,18 @@ impl Endpoint {
 
     /// `None` for an upstream that needs no cluster of its own.
     pub fn of(upstream: &Upstream) -> Option<Self> {
-        Self::parse(&upstream.address.as_ref().filter(|address| address.origin != BUILTIN_ORIGIN)?.origin).ok()
+        Self::parse(
+            &upstream
+                .address
+                .as_ref()
+                .filter(|address| address.origin != BUILTIN_ORIGIN)?
+                .origin,
+        )
+        .ok()
     }
 
-    /// In plain text, under uvicorn's 5 s, so that Envoy does not reuse a connection that the model server is closing.
+    /// In plain text, under uvicorn's 5 s, so that Envoy does not reuse a connection that the model
+    /// server is closing.
     pub fn idle_timeout(&self) -> &'static str {
         if self.tls { "55s" } else { "4s" }
     }
@@ -53,10 +65,17 @@ impl Endpoint {
     fn cluster(&self, name: &str, ca_file: &Path, http2: bool) -> Value {
         let is_ip = self.host.parse::<IpAddr>().is_ok();
         // Envoy's resolver does not find `localhost` on every machine.
-        let reached_at = if self.host == "localhost" { "127.0.0.1" } else { &self.host };
+        let reached_at = if self.host == "localhost" {
+            "127.0.0.1"
+        } else {
+            &self.host
+        };
         let address = json!({"socket_address": {"address": reached_at, "port_value": self.port}});
         let protocol = match (http2, self.tls) {
-            (true, _) => ("explicit_http_config", json!({"http2_protocol_options": {}})),
+            (true, _) => (
+                "explicit_http_config",
+                json!({"http2_protocol_options": {}}),
+            ),
             (false, true) => ("auto_config", json!({})),
             (false, false) => ("explicit_http_config", json!({"http_protocol_options": {}})),
         };
@@ -99,15 +118,29 @@ fn cluster_name(upstream: &Upstream) -> String {
 /// The sidecar's cluster and the upstreams'.
 pub fn clusters(project: &Project, sidecar: &str, system_ca_file: &Path) -> Result<Vec<Value>> {
     let cluster = |upstream: &Upstream, name: &str, http2| {
-        let own = project.config.upstreams[&upstream.name].ca_file.as_ref().map(|file| absolute(project, file));
+        let own = project.config.upstreams[&upstream.name]
+            .ca_file
+            .as_ref()
+            .map(|file| absolute(project, file));
         Some(Endpoint::of(upstream)?.cluster(name, own.as_deref().unwrap_or(system_ca_file), http2))
     };
-    let mut clusters =
-        vec![Endpoint::parse(&format!("http://{sidecar}"))?.cluster(SIDECAR_CLUSTER, system_ca_file, false)];
+    let mut clusters = vec![Endpoint::parse(&format!("http://{sidecar}"))?.cluster(
+        SIDECAR_CLUSTER,
+        system_ca_file,
+        false,
+    )];
     clusters.extend(
-        project.policy.upstreams.iter().filter_map(|upstream| cluster(upstream, &cluster_name(upstream), false)),
+        project
+            .policy
+            .upstreams
+            .iter()
+            .filter_map(|upstream| cluster(upstream, &cluster_name(upstream), false)),
     );
-    clusters.extend(project.default_upstream().and_then(|upstream| cluster(upstream, GRPC_CLUSTER, true)));
+    clusters.extend(
+        project
+            .default_upstream()
+            .and_then(|upstream| cluster(upstream, GRPC_CLUSTER, true)),
+    );
     Ok(clusters)
 }
 
@@ -137,9 +170,17 @@ fn refuse(matcher: Value, status: u16, message: &str) -> Value {
 /// The routes on the header that the filter sets. An upstream with no URL matches none of them.
 pub(super) fn header_routes(project: &Project) -> Vec<Value> {
     let to_sidecar = |name: &str| forward(on_upstream(name), SIDECAR_CLUSTER, SIDECAR_CLUSTER);
-    let addressed = project.policy.upstreams.iter().filter(|upstream| upstream.address.is_some());
+    let addressed = project
+        .policy
+        .upstreams
+        .iter()
+        .filter(|upstream| upstream.address.is_some());
     let named = addressed.map(|upstream| match Endpoint::of(upstream) {
-        Some(endpoint) => forward(on_upstream(&upstream.name), &cluster_name(upstream), &endpoint.authority),
+        Some(endpoint) => forward(
+            on_upstream(&upstream.name),
+            &cluster_name(upstream),
+            &endpoint.authority,
+        ),
         None => to_sidecar(&upstream.name),
     });
     let is_unknown = match mesh::unrouted(project) {
@@ -148,18 +189,39 @@ pub(super) fn header_routes(project: &Project) -> Vec<Value> {
         }
         None => json!({"name": headers::UPSTREAM, "present_match": true}),
     };
-    let unknown = refuse(json!({"prefix": "/", "headers": [is_unknown]}), 503, NO_ROUTE_YET);
-    named.chain([to_sidecar(headers::LOOP_UPSTREAM), unknown]).collect()
+    let unknown = refuse(
+        json!({"prefix": "/", "headers": [is_unknown]}),
+        503,
+        NO_ROUTE_YET,
+    );
+    named
+        .chain([to_sidecar(headers::LOOP_UPSTREAM), unknown])
+        .collect()
 }
 
 /// The routes on the filter's header, and then routes for all other traffic.
 pub fn routes(project: &Project) -> Vec<Value> {
-    let rest = match project.default_upstream().and_then(|upstream| Some((upstream, Endpoint::of(upstream)?))) {
+    let rest = match project
+        .default_upstream()
+        .and_then(|upstream| Some((upstream, Endpoint::of(upstream)?)))
+    {
         Some((upstream, endpoint)) => vec![
-            forward(json!({"prefix": "/", "grpc": {}}), GRPC_CLUSTER, &endpoint.authority),
-            forward(json!({"prefix": "/"}), &cluster_name(upstream), &endpoint.authority),
+            forward(
+                json!({"prefix": "/", "grpc": {}}),
+                GRPC_CLUSTER,
+                &endpoint.authority,
+            ),
+            forward(
+                json!({"prefix": "/"}),
+                &cluster_name(upstream),
+                &endpoint.authority,
+            ),
         ],
-        None => vec![refuse(json!({"prefix": "/"}), 404, "no upstream with a URL serves this request")],
+        None => vec![refuse(
+            json!({"prefix": "/"}),
+            404,
+            "no upstream with a URL serves this request",
+        )],
     };
     [header_routes(project), rest].concat()
 }

@@ -31,9 +31,11 @@ pub type EmbedderConfig = NameOr<EmbedderSettings>;
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EmbedderSettings {
-    /// A Hugging Face name (`owner/name` or `owner/name@revision`), a folder, or the name that the server at `url` knows.
+    /// A Hugging Face name (`owner/name` or `owner/name@revision`), a folder, or the name that the
+    /// server at `url` knows.
     pub model: String,
-    /// The ONNX file within the model. By default its int8 file under ONNX Runtime, and else `onnx/model.onnx`.
+    /// The ONNX file within the model. By default its int8 file under ONNX Runtime, and else
+    /// `onnx/model.onnx`.
     pub file: Option<String>,
     /// What runs the model. By default ONNX Runtime if it is found, and else tract.
     pub runtime: Option<Runtime>,
@@ -45,13 +47,16 @@ pub struct EmbedderSettings {
     pub document_prefix: Option<String>,
     /// The most tokens that the model reads.
     pub max_tokens: Option<usize>,
-    /// Whether the model reads more than the Latin script. By default its vocabulary tells, and a server is taken to.
+    /// Whether the model reads more than the Latin script. By default its vocabulary tells, and a
+    /// server is taken to.
     pub multilingual: Option<bool>,
-    /// An OpenAI-compatible server, such as `http://embeddings:8080/v1`, to call in place of running the model.
+    /// An OpenAI-compatible server, such as `http://embeddings:8080/v1`, to call in place of
+    /// running the model.
     pub url: Option<String>,
     /// The server's bearer token.
     pub api_key: Option<Secret>,
-    /// The length of the server's vectors. When given, Signalbox starts even while the server is down.
+    /// The length of the server's vectors. When given, Signalbox starts even while the server is
+    /// down.
     pub dimensions: Option<usize>,
     /// A Hugging Face name or folder with the server's `tokenizer.json`, to size chunks exactly.
     pub tokenizer: Option<String>,
@@ -81,6 +86,9 @@ impl Default for EmbedderSettings {
 
 impl From<&str> for EmbedderSettings {
     fn from(model: &str) -> Self {
-        Self { model: model.to_owned(), ..Self::default() }
+        Self {
+            model: model.to_owned(),
+            ..Self::default()
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! How a model expects to be used: from the config, else from its Sentence Transformers files, else from its family.
+//! How a model expects to be used: from the config, else from its Sentence Transformers files, else
+//! from its family.
 
 use crate::ModelSource;
 use serde::Serialize;
@@ -27,19 +28,34 @@ impl Profile {
         }
         let max_tokens = settings.max_tokens.unwrap_or(profile.max_tokens);
         if !TOKEN_RANGE.contains(&max_tokens) {
-            return Err(Error::model(&settings.model, format!("`max_tokens` must be within {TOKEN_RANGE:?}")));
+            return Err(Error::model(
+                &settings.model,
+                format!("`max_tokens` must be within {TOKEN_RANGE:?}"),
+            ));
         }
         Ok(Self {
             pooling: settings.pooling.unwrap_or(profile.pooling),
-            query_prefix: settings.query_prefix.clone().unwrap_or(profile.query_prefix),
-            document_prefix: settings.document_prefix.clone().unwrap_or(profile.document_prefix),
+            query_prefix: settings
+                .query_prefix
+                .clone()
+                .unwrap_or(profile.query_prefix),
+            document_prefix: settings
+                .document_prefix
+                .clone()
+                .unwrap_or(profile.document_prefix),
             max_tokens,
         })
     }
 
-    /// ONNX exports often lose the files that say this, and some models state it only in their cards.
+    /// ONNX exports often lose the files that say this, and some models state it only in their
+    /// cards.
     fn of_family(model: &str) -> Self {
-        let name = model.trim_end_matches('/').rsplit('/').next().unwrap_or(model).to_lowercase();
+        let name = model
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or(model)
+            .to_lowercase();
         let has = |word: &str| name.split(['-', '_', '@']).any(|part| part == word);
         let (query_prefix, document_prefix) = if has("e5") {
             ("query: ", "passage: ")
@@ -48,12 +64,19 @@ impl Profile {
         } else if has("bge") && has("zh") {
             ("为这个句子生成表示以用于检索相关文章：", "")
         } else if (has("bge") && has("en")) || has("mxbai") {
-            ("Represent this sentence for searching relevant passages: ", "")
+            (
+                "Represent this sentence for searching relevant passages: ",
+                "",
+            )
         } else {
             ("", "")
         };
         Self {
-            pooling: if has("bge") || has("mxbai") { Pooling::Cls } else { Pooling::Mean },
+            pooling: if has("bge") || has("mxbai") {
+                Pooling::Cls
+            } else {
+                Pooling::Mean
+            },
             query_prefix: query_prefix.to_owned(),
             document_prefix: document_prefix.to_owned(),
             max_tokens: match (has("paraphrase"), has("minilm")) {
@@ -66,7 +89,9 @@ impl Profile {
 
     fn read_files(&mut self, source: &ModelSource) -> Result<()> {
         let read = |name: &str| -> Result<Value> {
-            let Some(path) = source.optional_file(name)? else { return Ok(Value::Null) };
+            let Some(path) = source.optional_file(name)? else {
+                return Ok(Value::Null);
+            };
             Ok(YamlFile::read(&path)?.parse()?)
         };
         let modes = read("1_Pooling/config.json")?;
@@ -85,8 +110,15 @@ impl Profile {
         }
         let prompts = &read("config_sentence_transformers.json")?["prompts"];
         let (query, document) = (&mut self.query_prefix, &mut self.document_prefix);
-        for (prefix, keys) in [(query, &["query"][..]), (document, &["document", "passage"])] {
-            if let Some(prompt) = keys.iter().filter_map(|key| prompts[key].as_str()).find(|text| !text.is_empty()) {
+        for (prefix, keys) in [
+            (query, &["query"][..]),
+            (document, &["document", "passage"]),
+        ] {
+            if let Some(prompt) = keys
+                .iter()
+                .filter_map(|key| prompts[key].as_str())
+                .find(|text| !text.is_empty())
+            {
                 prompt.clone_into(prefix);
             }
         }

@@ -13,7 +13,11 @@ use crate::{Error, Result};
 
 const BATCH: usize = 32;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(120);
-const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(2), Duration::from_secs(8)];
+const RETRY_PAUSES: [Duration; 3] = [
+    Duration::from_millis(250),
+    Duration::from_secs(2),
+    Duration::from_secs(8),
+];
 const LARGEST_REPLY: u64 = 32 << 20;
 
 pub struct Server {
@@ -39,17 +43,30 @@ struct Item {
 impl Server {
     pub fn new(url: &str, settings: &EmbedderSettings) -> Result<Self> {
         let fail = |cause: &dyn std::fmt::Display| Error::model(&settings.model, cause);
-        let mut endpoint = reqwest::Url::parse(url).map_err(|error| fail(&format!("`url` is not a URL: {error}")))?;
-        let path = match endpoint.path().trim_end_matches('/').trim_end_matches("/embeddings") {
+        let mut endpoint = reqwest::Url::parse(url)
+            .map_err(|error| fail(&format!("`url` is not a URL: {error}")))?;
+        let path = match endpoint
+            .path()
+            .trim_end_matches('/')
+            .trim_end_matches("/embeddings")
+        {
             "" => "/v1/embeddings".to_owned(),
             base => format!("{base}/embeddings"),
         };
         endpoint.set_path(&path);
         Ok(Self {
-            client: Client::builder().redirect(reqwest::redirect::Policy::none()).build().map_err(|e| fail(&e))?,
+            client: Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .build()
+                .map_err(|e| fail(&e))?,
             endpoint: endpoint.into(),
             model: settings.model.clone(),
-            api_key: settings.api_key.as_ref().map(|key| key.reveal()).transpose().map_err(|error| fail(&error))?,
+            api_key: settings
+                .api_key
+                .as_ref()
+                .map(|key| key.reveal())
+                .transpose()
+                .map_err(|error| fail(&error))?,
             query_timeout: Duration::from_millis(settings.timeout_ms),
         })
     }
@@ -74,29 +91,51 @@ impl Server {
     }
 
     fn call(&self, texts: &[String], timeout: Duration) -> Result<Vec<Vec<f32>>> {
-        let unavailable = |cause: String| Error::Unavailable { name: self.model.clone(), cause };
+        let unavailable = |cause: String| Error::Unavailable {
+            name: self.model.clone(),
+            cause,
+        };
         let mut request = self.client.post(&self.endpoint).timeout(timeout);
         if let Some(key) = &self.api_key {
             request = request.bearer_auth(key);
         }
-        let response = request.json(&json!({"model": self.model, "input": texts})).send().map_err(|error| {
-            unavailable(if error.is_timeout() { "the server timed out" } else { "cannot reach the server" }.to_owned())
-        })?;
+        let response = request
+            .json(&json!({"model": self.model, "input": texts}))
+            .send()
+            .map_err(|error| {
+                unavailable(
+                    if error.is_timeout() {
+                        "the server timed out"
+                    } else {
+                        "cannot reach the server"
+                    }
+                    .to_owned(),
+                )
+            })?;
         // An error's body may repeat the user's text, so only its status is told.
-        let (status, answer) = (response.status(), format!("the server answered {}", response.status()));
+        let (status, answer) = (
+            response.status(),
+            format!("the server answered {}", response.status()),
+        );
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             return Err(unavailable(answer));
         } else if !status.is_success() {
             return Err(Error::model(&self.model, answer));
         }
         let mut body = Vec::new();
-        response.take(LARGEST_REPLY).read_to_end(&mut body).map_err(|error| unavailable(error.to_string()))?;
+        response
+            .take(LARGEST_REPLY)
+            .read_to_end(&mut body)
+            .map_err(|error| unavailable(error.to_string()))?;
         match serde_json::from_slice(&body) {
             Ok(Reply { mut data }) if data.len() == texts.len() => {
                 data.sort_by_key(|item| item.index);
                 Ok(data.into_iter().map(|item| item.embedding).collect())
             }
-            _ => Err(Error::model(&self.model, "the server's reply does not hold one embedding for each text")),
+            _ => Err(Error::model(
+                &self.model,
+                "the server's reply does not hold one embedding for each text",
+            )),
         }
     }
 }

@@ -8,20 +8,33 @@ fn index_of(entries: &[(&'static str, &str)]) -> Index {
     let embedder = default_embedder();
     let texts: Vec<&str> = entries.iter().map(|(_, text)| *text).collect();
     let vectors = embedder.embed_documents(&texts).unwrap();
-    let rows = entries.iter().zip(vectors).map(|((id, text), vector)| (*id, text.to_string(), vector));
+    let rows = entries
+        .iter()
+        .zip(vectors)
+        .map(|((id, text), vector)| (*id, text.to_string(), vector));
     SmallIndex::new(embedder.dimensions(), rows).unwrap()
 }
 
-fn search(index: &Index, query: &str, k: usize, allow: fn(&&str) -> bool) -> Vec<(&'static str, Scored)> {
+fn search(
+    index: &Index,
+    query: &str,
+    k: usize,
+    allow: fn(&&str) -> bool,
+) -> Vec<(&'static str, Scored)> {
     let embedder = default_embedder();
     let vector = embedder.embed_query(query).unwrap();
-    let hits = index.search(embedder.probe(query, &vector, k).unwrap(), allow).unwrap();
+    let hits = index
+        .search(embedder.probe(query, &vector, k).unwrap(), allow)
+        .unwrap();
     hits.into_iter().map(|(id, scored)| (*id, scored)).collect()
 }
 
 fn handbook() -> Index {
     let entries = [
-        ("refund", "Refunds reach your card within five working days."),
+        (
+            "refund",
+            "Refunds reach your card within five working days.",
+        ),
         ("snapshot", "ORA-01555 means that a snapshot is too old."),
         ("deadlock", "ORA-00060 means that a deadlock was detected."),
         ("orders", "Call createOrder to place a purchase."),
@@ -51,12 +64,19 @@ fn meaning_identifiers_and_chinese_each_find_their_text() {
 fn only_allowed_ids_come_back() {
     let index = handbook();
     let hits = search(&index, "ORA-01555", 3, |id| *id == "refund");
-    assert_eq!(hits.iter().map(|(id, _)| *id).collect::<Vec<_>>(), ["refund"]);
+    assert_eq!(
+        hits.iter().map(|(id, _)| *id).collect::<Vec<_>>(),
+        ["refund"]
+    );
     assert!(search(&index, "ORA-01555", 3, |_| false).is_empty());
 }
 
 #[test]
 fn an_empty_index_and_an_empty_query_are_not_errors() {
     assert!(search(&index_of(&[]), "a b", 3, |_| true).is_empty());
-    assert!(search(&handbook(), "", 3, |_| true).iter().all(|(_, scored)| scored.score.is_finite()));
+    assert!(
+        search(&handbook(), "", 3, |_| true)
+            .iter()
+            .all(|(_, scored)| scored.score.is_finite())
+    );
 }

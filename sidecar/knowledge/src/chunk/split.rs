@@ -31,19 +31,27 @@ impl Chunker<'_> {
     pub(super) fn split(&self, block: &Block, room: usize) -> Vec<Part> {
         let tokens = self.cost(&block.text);
         if tokens <= room || block.kind == Kind::Row {
-            return vec![Part { text: block.text.clone(), lines: block.lines, tokens }];
+            return vec![Part {
+                text: block.text.clone(),
+                lines: block.lines,
+                tokens,
+            }];
         }
         let (head, body, tail) = frame(block);
         let frame_tokens = self.cost(head) + self.cost(tail);
         // A frame that would crowd out the content is not repeated.
-        let (head, body, tail, frame_tokens) = match frame_tokens * 2 > room || body.trim().is_empty() {
-            true => ("", &*block.text, "", 0),
-            false => (head, body, tail, frame_tokens),
-        };
+        let (head, body, tail, frame_tokens) =
+            match frame_tokens * 2 > room || body.trim().is_empty() {
+                true => ("", &*block.text, "", 0),
+                false => (head, body, tail, frame_tokens),
+            };
         let room = room - frame_tokens;
         let mut pieces = Vec::new();
         match block.kind {
-            Kind::Table => pieces.extend(body.split_inclusive('\n').map(|row| (row.len(), self.cost(row)))),
+            Kind::Table => pieces.extend(
+                body.split_inclusive('\n')
+                    .map(|row| (row.len(), self.cost(row))),
+            ),
             Kind::Code => self.cut(body, Seam::Line, room, &mut pieces),
             _ => self.cut(body, Seam::Sentence, room, &mut pieces),
         }
@@ -56,22 +64,51 @@ impl Chunker<'_> {
             ((text, rest), first_line) = (rest.split_at(length), line);
             line += newlines(text);
             let content = Block::at(block.kind, text, first_line)?;
-            let lines = if traceable { content.lines } else { block.lines };
-            Some(Part { text: format!("{head}{}{tail}", content.text), lines, tokens: tokens + frame_tokens })
+            let lines = if traceable {
+                content.lines
+            } else {
+                block.lines
+            };
+            Some(Part {
+                text: format!("{head}{}{tail}", content.text),
+                lines,
+                tokens: tokens + frame_tokens,
+            })
         };
         evenly(&pieces, room).into_iter().filter_map(part).collect()
     }
 
-    /// Appends the length and cost of each piece of `text`, cutting at finer seams until every piece fits.
+    /// Appends the length and cost of each piece of `text`, cutting at finer seams until every
+    /// piece fits.
     fn cut(&self, text: &str, seam: Seam, room: usize, pieces: &mut Vec<(usize, usize)>) {
         let (lengths, finer): (Vec<usize>, _) = match seam {
             // Lines that are wrapped by hand do not end sentences.
-            Seam::Sentence => (text.replace('\n', " ").split_sentence_bounds().map(str::len).collect(), Seam::Line),
-            Seam::Line => (text.split_inclusive('\n').map(str::len).collect(), Seam::Word),
-            Seam::Word => (text.split_inclusive([' ', '\t', '，', '；', '、']).map(str::len).collect(), Seam::Anywhere),
+            Seam::Sentence => (
+                text.replace('\n', " ")
+                    .split_sentence_bounds()
+                    .map(str::len)
+                    .collect(),
+                Seam::Line,
+            ),
+            Seam::Line => (
+                text.split_inclusive('\n').map(str::len).collect(),
+                Seam::Word,
+            ),
+            Seam::Word => (
+                text.split_inclusive([' ', '\t', '，', '；', '、'])
+                    .map(str::len)
+                    .collect(),
+                Seam::Anywhere,
+            ),
             Seam::Anywhere => {
                 let characters: Vec<usize> = text.chars().map(char::len_utf8).collect();
-                (characters.chunks(characters.len().div_ceil(8).max(1)).map(|run| run.iter().sum()).collect(), seam)
+                (
+                    characters
+                        .chunks(characters.len().div_ceil(8).max(1))
+                        .map(|run| run.iter().sum())
+                        .collect(),
+                    seam,
+                )
             }
         };
         let mut rest = text;
@@ -79,43 +116,72 @@ impl Chunker<'_> {
             let piece;
             (piece, rest) = rest.split_at(length);
             match self.cost(piece) {
-                tokens if tokens > room && piece.chars().nth(1).is_some() => self.cut(piece, finer, room, pieces),
+                tokens if tokens > room && piece.chars().nth(1).is_some() => {
+                    self.cut(piece, finer, room, pieces)
+                }
                 tokens => pieces.push((length, tokens)),
             }
         }
     }
 }
 
-/// What every part of a block repeats before and after its share of the body: a table's header, or a code fence.
+/// What every part of a block repeats before and after its share of the body: a table's header, or
+/// a code fence.
 fn frame(block: &Block) -> (&str, &str, &str) {
     let text = block.text.as_str();
     let mut lines = text.split_inclusive('\n');
     let first = lines.next().unwrap_or_default();
-    let is_fence = |line: &str| ["```", "~~~"].iter().any(|fence| line.trim_start().starts_with(fence));
+    let is_fence = |line: &str| {
+        ["```", "~~~"]
+            .iter()
+            .any(|fence| line.trim_start().starts_with(fence))
+    };
     let (head, tail) = match block.kind {
-        Kind::Table => {
-            (first.len() + lines.next().filter(|rule| !rule.contains(char::is_alphanumeric)).map_or(0, str::len), 0)
-        }
-        Kind::Code if is_fence(first) && text.lines().count() > 2 => {
-            (first.len(), lines.next_back().filter(|last| is_fence(last)).map_or(0, |last| last.len() + 1))
-        }
+        Kind::Table => (
+            first.len()
+                + lines
+                    .next()
+                    .filter(|rule| !rule.contains(char::is_alphanumeric))
+                    .map_or(0, str::len),
+            0,
+        ),
+        Kind::Code if is_fence(first) && text.lines().count() > 2 => (
+            first.len(),
+            lines
+                .next_back()
+                .filter(|last| is_fence(last))
+                .map_or(0, |last| last.len() + 1),
+        ),
         _ => (0, 0),
     };
-    (&text[..head], &text[head..text.len() - tail], &text[text.len() - tail..])
+    (
+        &text[..head],
+        &text[head..text.len() - tail],
+        &text[text.len() - tail..],
+    )
 }
 
-/// Joins pieces into the fewest runs that fit `room`, of about one size, so that no scrap is left at the end.
+/// Joins pieces into the fewest runs that fit `room`, of about one size, so that no scrap is left
+/// at the end.
 fn evenly(pieces: &[(usize, usize)], room: usize) -> Vec<(usize, usize)> {
     let mut left: usize = pieces.iter().map(|&(_, tokens)| tokens).sum();
     let (mut runs, mut target) = (Vec::<(usize, usize)>::new(), 0);
     for &(length, tokens) in pieces {
         match runs.last_mut() {
-            Some((bytes, used)) if *used + tokens <= room && (*used + tokens / 2 <= target || *used + left <= room) => {
+            Some((bytes, used))
+                if *used + tokens <= room
+                    && (*used + tokens / 2 <= target || *used + left <= room) =>
+            {
                 (*bytes, *used) = (*bytes + length, *used + tokens);
             }
             _ => {
-                // Only the last few runs need evening out; filling the others keeps their boundaries where they were.
-                target = if left > 4 * room { room } else { left / left.div_ceil(room).max(1) };
+                // Only the last few runs need evening out; filling the others keeps their
+                // boundaries where they were.
+                target = if left > 4 * room {
+                    room
+                } else {
+                    left / left.div_ceil(room).max(1)
+                };
                 runs.push((length, tokens));
             }
         }

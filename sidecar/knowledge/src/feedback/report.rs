@@ -60,14 +60,22 @@ pub struct Report {
 impl Report {
     pub(super) fn of(records: Vec<Record>, library: &Library) -> Result<Self> {
         let (mut documents, mut asked) = (BTreeMap::new(), BTreeMap::new());
-        for Record { feedback, doc_ids, .. } in &records {
+        for Record {
+            feedback, doc_ids, ..
+        } in &records
+        {
             if let (Verdict::Unanswered, Some(query)) = (feedback.verdict, &feedback.query) {
                 *asked.entry((&feedback.tenant, query.trim())).or_insert(0) += 1;
             }
             for doc_id in doc_ids {
-                let new =
-                    || DocumentRecord { doc_id: doc_id.clone(), tenant: feedback.tenant.clone(), ..Default::default() };
-                let document = documents.entry((&feedback.tenant, doc_id)).or_insert_with(new);
+                let new = || DocumentRecord {
+                    doc_id: doc_id.clone(),
+                    tenant: feedback.tenant.clone(),
+                    ..Default::default()
+                };
+                let document = documents
+                    .entry((&feedback.tenant, doc_id))
+                    .or_insert_with(new);
                 document.helpful += usize::from(feedback.verdict == Verdict::Helpful);
                 if feedback.verdict == Verdict::Wrong {
                     document.wrong += 1;
@@ -76,8 +84,12 @@ impl Report {
                 }
             }
         }
-        let mut documents: Vec<_> = documents.into_values().filter(|document| document.wrong > 0).collect();
-        // Often wrong and seldom helpful: a document that is in every answer is not to blame for a few.
+        let mut documents: Vec<_> = documents
+            .into_values()
+            .filter(|document| document.wrong > 0)
+            .collect();
+        // Often wrong and seldom helpful: a document that is in every answer is not to blame for a
+        // few.
         documents.sort_by_key(|document| {
             Reverse(1000 * document.wrong * document.wrong / (document.wrong + document.helpful))
         });
@@ -85,26 +97,49 @@ impl Report {
             true => Vec::new(),
             false => cluster(asked.into_iter().collect(), &library.engine()?.embedder)?,
         };
-        Ok(Self { documents, unanswered, records })
+        Ok(Self {
+            documents,
+            unanswered,
+            records,
+        })
     }
 
-    /// Writes `examples.jsonl` for `intents.examples`, and `queries.jsonl` with `qrels.tsv` for `eval retrieval`.
+    /// Writes `examples.jsonl` for `intents.examples`, and `queries.jsonl` with `qrels.tsv` for
+    /// `eval retrieval`.
     ///
-    /// A judgment comes from a query with an expected document or a helpful answer. An example comes from a query
-    /// with an intent; each cluster of unanswered queries gets a label to rename.
+    /// A judgment comes from a query with an expected document or a helpful answer. An example
+    /// comes from a query with an intent; each cluster of unanswered queries gets a label to
+    /// rename.
     pub fn export(&self, folder: &Path) -> Result<()> {
-        let (mut examples, mut queries, mut judgments) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for Record { feedback, doc_ids, .. } in &self.records {
-            let Some(query) = &feedback.query else { continue };
-            examples.extend(feedback.intent.iter().map(|label| json!({"text": query, "label": label}).to_string()));
-            let helped = doc_ids.first().filter(|_| feedback.verdict == Verdict::Helpful);
-            let Some(doc_id) = feedback.expected_doc_id.as_ref().or(helped) else { continue };
+        let (mut examples, mut queries, mut judgments) =
+            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for Record {
+            feedback, doc_ids, ..
+        } in &self.records
+        {
+            let Some(query) = &feedback.query else {
+                continue;
+            };
+            examples.extend(
+                feedback
+                    .intent
+                    .iter()
+                    .map(|label| json!({"text": query, "label": label}).to_string()),
+            );
+            let helped = doc_ids
+                .first()
+                .filter(|_| feedback.verdict == Verdict::Helpful);
+            let Some(doc_id) = feedback.expected_doc_id.as_ref().or(helped) else {
+                continue;
+            };
             let id = &hex(&digest(&(&feedback.tenant, query)))[..12];
-            queries.insert(json!({"_id": id, "text": query, "tenant": feedback.tenant}).to_string());
+            queries
+                .insert(json!({"_id": id, "text": query, "tenant": feedback.tenant}).to_string());
             judgments.insert(format!("{id}\t\"{}\"\t1", doc_id.replace('"', "\"\"")));
         }
         for (number, cluster) in (1..).zip(&self.unanswered) {
-            let example = |query| json!({"text": query, "label": format!("unanswered_{number}")}).to_string();
+            let example =
+                |query| json!({"text": query, "label": format!("unanswered_{number}")}).to_string();
             examples.extend(cluster.queries.iter().map(example));
         }
         for (name, header, lines) in [
@@ -112,7 +147,9 @@ impl Report {
             ("queries.jsonl", "", queries),
             ("qrels.tsv", "query-id\tcorpus-id\tscore\n", judgments),
         ] {
-            let text = lines.into_iter().fold(header.to_owned(), |text, line| text + &line + "\n");
+            let text = lines
+                .into_iter()
+                .fold(header.to_owned(), |text, line| text + &line + "\n");
             write_atomically(&folder.join(name), text.as_bytes()).at(folder.join(name))?;
         }
         Ok(())
@@ -128,20 +165,37 @@ fn cluster(mut asked: Vec<Asked>, embedder: &Embedder) -> Result<Vec<Cluster>> {
     let mut clusters: Vec<(Cluster, Vec<f32>, BTreeSet<String>)> = Vec::new();
     for ((tenant, query), count) in asked {
         let (vector, baseline) = (embedder.embed_query(query)?, embedder.baseline()?);
-        let (words, readable) = (BTreeSet::from_iter(terms(query)), embedder.understands(query) > 0.7);
-        let likeness = |(_, other_vector, other_words): &(Cluster, Vec<f32>, BTreeSet<String>)| match readable {
-            true => (dot(&vector, other_vector) - baseline) / (1.0 - baseline),
-            false => words.intersection(other_words).count() as f32 / words.len().min(other_words.len()).max(1) as f32,
-        };
-        let own =
-            clusters.iter_mut().filter(|(cluster, ..)| cluster.tenant == *tenant).map(|known| (likeness(known), known));
-        match own.filter(|(likeness, _)| *likeness >= SAME_TOPIC).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        let (words, readable) = (
+            BTreeSet::from_iter(terms(query)),
+            embedder.understands(query) > 0.7,
+        );
+        let likeness =
+            |(_, other_vector, other_words): &(Cluster, Vec<f32>, BTreeSet<String>)| match readable
+            {
+                true => (dot(&vector, other_vector) - baseline) / (1.0 - baseline),
+                false => {
+                    words.intersection(other_words).count() as f32
+                        / words.len().min(other_words.len()).max(1) as f32
+                }
+            };
+        let own = clusters
+            .iter_mut()
+            .filter(|(cluster, ..)| cluster.tenant == *tenant)
+            .map(|known| (likeness(known), known));
+        match own
+            .filter(|(likeness, _)| *likeness >= SAME_TOPIC)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+        {
             Some((_, (cluster, ..))) => {
                 cluster.count += count;
                 cluster.queries.push(query.to_owned());
             }
             None => clusters.push((
-                Cluster { tenant: tenant.clone(), count, queries: vec![query.to_owned()] },
+                Cluster {
+                    tenant: tenant.clone(),
+                    count,
+                    queries: vec![query.to_owned()],
+                },
                 vector,
                 words,
             )),

@@ -22,8 +22,8 @@ pub fn read(path: &Path) -> Result<Vec<Block>> {
     let mut archive = ZipArchive::new(File::open(path)?)
         .map_err(|error| format!("this is not a DOCX file, or it has a password ({error})"))?;
     let levels = heading_levels(&part(&mut archive, "word/styles.xml")?.unwrap_or_default())?;
-    let body =
-        part(&mut archive, "word/document.xml")?.ok_or("this is not a DOCX file: it has no word/document.xml")?;
+    let body = part(&mut archive, "word/document.xml")?
+        .ok_or("this is not a DOCX file: it has no word/document.xml")?;
     let mut parts = vec![body];
     for notes in ["word/footnotes.xml", "word/endnotes.xml"] {
         parts.extend(part(&mut archive, notes)?);
@@ -48,12 +48,19 @@ fn part(archive: &mut ZipArchive<File>, name: &str) -> Result<Option<String>> {
 }
 
 fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
-    tag.attributes().flatten().find(|at| at.key.local_name().as_ref() == name).map(|at| at.value.into_owned())
+    tag.attributes()
+        .flatten()
+        .find(|at| at.key.local_name().as_ref() == name)
+        .map(|at| at.value.into_owned())
 }
 
 /// Word counts outline levels from 0, and 9 is body text.
 fn outline_level(tag: &BytesStart) -> Option<u8> {
-    attribute(tag, "val")?.parse::<u8>().ok().filter(|&level| level < 9).map(|level| level + 1)
+    attribute(tag, "val")?
+        .parse::<u8>()
+        .ok()
+        .filter(|&level| level < 9)
+        .map(|level| level + 1)
 }
 
 /// The level of each heading style. A style's id depends on Word's language, but its name does not.
@@ -81,7 +88,12 @@ fn heading_levels(styles: &str) -> Result<HashMap<String, u8>> {
     }
 }
 
-fn read_part(xml: &str, levels: &HashMap<String, u8>, flow: &mut Flow, paragraph: &mut u32) -> Result<()> {
+fn read_part(
+    xml: &str,
+    levels: &HashMap<String, u8>,
+    flow: &mut Flow,
+    paragraph: &mut u32,
+) -> Result<()> {
     let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
     let (mut level, mut in_text) = (None, false);
@@ -89,13 +101,16 @@ fn read_part(xml: &str, levels: &HashMap<String, u8>, flow: &mut Flow, paragraph
         match reader.read_event()? {
             Event::Start(tag) => match tag.local_name().as_ref() {
                 "p" => *paragraph += 1,
-                "pStyle" => level = attribute(&tag, "val").and_then(|style| levels.get(&style).copied()),
+                "pStyle" => {
+                    level = attribute(&tag, "val").and_then(|style| levels.get(&style).copied())
+                }
                 "outlineLvl" => level = outline_level(&tag),
                 "t" => in_text = true,
                 "tab" | "br" | "cr" => flow.text(" ", *paragraph),
                 "noBreakHyphen" => flow.text("-", *paragraph),
                 "tbl" => flow.start_table(),
-                // A text box's second copy for older readers, the old place of moved text, and a paragraph's old style.
+                // A text box's second copy for older readers, the old place of moved text, and a
+                // paragraph's old style.
                 "Fallback" | "moveFrom" | "pPrChange" => _ = reader.read_to_end(tag.name())?,
                 _ => {}
             },
@@ -110,7 +125,10 @@ fn read_part(xml: &str, levels: &HashMap<String, u8>, flow: &mut Flow, paragraph
             Event::Text(text) if in_text => flow.text(&text, *paragraph),
             Event::GeneralRef(entity) if in_text => match entity.resolve_char_ref()? {
                 Some(character) => flow.text(&character.to_string(), *paragraph),
-                None => flow.text(resolve_predefined_entity(&entity).unwrap_or_default(), *paragraph),
+                None => flow.text(
+                    resolve_predefined_entity(&entity).unwrap_or_default(),
+                    *paragraph,
+                ),
             },
             Event::Eof => return Ok(()),
             _ => {}

@@ -27,7 +27,11 @@ impl Flow {
         if self.depth > 0 {
             return self.text.push(' ');
         }
-        let text = if kind == Kind::Code { std::mem::take(&mut self.text) } else { self.take_line() };
+        let text = if kind == Kind::Code {
+            std::mem::take(&mut self.text)
+        } else {
+            self.take_line()
+        };
         self.push(kind, &text);
     }
 
@@ -64,7 +68,14 @@ impl Flow {
         if self.depth == 0 && !self.rows.is_empty() {
             let rows = std::mem::take(&mut self.rows);
             // One row is a frame around prose, which may be cut like any other.
-            self.push(if rows.len() == 1 { Kind::Prose } else { Kind::Table }, &rows.join("\n"));
+            self.push(
+                if rows.len() == 1 {
+                    Kind::Prose
+                } else {
+                    Kind::Table
+                },
+                &rows.join("\n"),
+            );
         }
     }
 
@@ -81,7 +92,10 @@ impl Flow {
     }
 
     fn take_line(&mut self) -> String {
-        std::mem::take(&mut self.text).split_whitespace().collect::<Vec<_>>().join(" ")
+        std::mem::take(&mut self.text)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn push(&mut self, kind: Kind, text: &str) {

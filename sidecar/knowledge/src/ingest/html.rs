@@ -1,14 +1,19 @@
-//! HTML, through html5ever's tokenizer: unlike a tree, it knows each token's line and has no depth to overflow.
+//! HTML, through html5ever's tokenizer: unlike a tree, it knows each token's line and has no depth
+//! to overflow.
 
 use std::cell::RefCell;
 
 use html5ever::tokenizer::states::RawKind;
-use html5ever::tokenizer::{BufferQueue, Tag, TagKind, Token, TokenSink, TokenSinkResult, Tokenizer};
+use html5ever::tokenizer::{
+    BufferQueue, Tag, TagKind, Token, TokenSink, TokenSinkResult, Tokenizer,
+};
 
 use super::flow::Flow;
 use crate::document::{Document, Kind, newlines};
 
-const UNREAD: [&str; 8] = ["script", "style", "noscript", "template", "nav", "svg", "select", "iframe"];
+const UNREAD: [&str; 8] = [
+    "script", "style", "noscript", "template", "nav", "svg", "select", "iframe",
+];
 const BREAKS: [&str; 19] = [
     "p",
     "div",
@@ -36,11 +41,25 @@ pub fn read(html: &str, first_line: u32, document: &mut Document) {
     let input = BufferQueue::default();
     input.push_back(html.into());
     let (flow, title) = (Flow::default(), String::new());
-    let page = Page { document, first_line, flow, title, unread: None, within: Within::Prose, in_cell: false };
+    let page = Page {
+        document,
+        first_line,
+        flow,
+        title,
+        unread: None,
+        within: Within::Prose,
+        in_cell: false,
+    };
     let tokenizer = Tokenizer::new(Sink(RefCell::new(page)), Default::default());
     let _ = tokenizer.feed(&input);
     tokenizer.end();
-    let Page { document, mut flow, title, within, .. } = tokenizer.sink.0.into_inner();
+    let Page {
+        document,
+        mut flow,
+        title,
+        within,
+        ..
+    } = tokenizer.sink.0.into_inner();
     // Front matter or a `<meta>` may have given one.
     if document.title.is_empty() {
         document.title = title;
@@ -89,7 +108,10 @@ impl TokenSink for Sink<'_> {
             Token::CharacterTokens(text) if page.unread.is_none() => page.text(&text, line as u32),
             Token::TagToken(tag) => {
                 page.tag(&tag);
-                if tag.kind == TagKind::StartTag && !tag.self_closing && matches!(&*tag.name, "script" | "style") {
+                if tag.kind == TagKind::StartTag
+                    && !tag.self_closing
+                    && matches!(&*tag.name, "script" | "style")
+                {
                     return TokenSinkResult::RawData(RawKind::Rawtext);
                 }
             }
@@ -106,7 +128,9 @@ impl Page<'_> {
             return self.title.push_str(text);
         }
         let start = (self.first_line + line - 1).saturating_sub(newlines(text));
-        (start..).zip(text.split_inclusive('\n')).for_each(|(line, text)| self.flow.text(text, line));
+        (start..)
+            .zip(text.split_inclusive('\n'))
+            .for_each(|(line, text)| self.flow.text(text, line));
     }
 
     fn tag(&mut self, tag: &Tag) {
@@ -120,20 +144,38 @@ impl Page<'_> {
             self.unread = (open > 0).then_some((unread, open));
             return;
         }
-        let attribute = |name: &str| tag.attrs.iter().find(|at| &*at.name.local == name).map(|at| at.value.to_string());
+        let attribute = |name: &str| {
+            tag.attrs
+                .iter()
+                .find(|at| &*at.name.local == name)
+                .map(|at| at.value.to_string())
+        };
         match name {
-            _ if UNREAD.contains(&name) => self.unread = (opens && !tag.self_closing).then(|| (name.to_owned(), 1)),
+            _ if UNREAD.contains(&name) => {
+                self.unread = (opens && !tag.self_closing).then(|| (name.to_owned(), 1))
+            }
             "title" => self.enter(opens, Within::Title),
             "pre" => self.enter(opens, Within::Code),
-            "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.enter(opens, Within::Heading(name.as_bytes()[1] - b'0')),
+            "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => {
+                self.enter(opens, Within::Heading(name.as_bytes()[1] - b'0'))
+            }
             "meta" => {
-                let field = attribute("name").filter(|name| name != "viewport").zip(attribute("content"));
-                self.document.absorb(field.map(|(name, value)| (name, value.into())).into_iter().collect());
+                let field = attribute("name")
+                    .filter(|name| name != "viewport")
+                    .zip(attribute("content"));
+                self.document.absorb(
+                    field
+                        .map(|(name, value)| (name, value.into()))
+                        .into_iter()
+                        .collect(),
+                );
             }
             "table" if opens => self.flow.start_table(),
             "table" | "tr" | "td" | "th" => self.table_part(name, opens),
             "br" => self.flow.text("\n", 0),
-            _ if BREAKS.contains(&name) && self.within == Within::Prose => self.flow.end_block(Kind::Prose),
+            _ if BREAKS.contains(&name) && self.within == Within::Prose => {
+                self.flow.end_block(Kind::Prose)
+            }
             _ => {}
         }
     }

@@ -15,8 +15,12 @@ pub fn read(path: &Path, name: &str) -> Result<Vec<Document>, FileError> {
     let mut documents = Vec::new();
     let mut unnamed = HashSet::new();
     for Row { line, value } in read_rows(path, &[])? {
-        let is_record = !TEXT_FIELDS.iter().chain(&["_id"]).any(|field| Map::contains_key(&value, *field));
-        let mut document = document(value, line as u32).map_err(|cause| FileError::at(path, line, cause))?;
+        let is_record = !TEXT_FIELDS
+            .iter()
+            .chain(&["_id"])
+            .any(|field| Map::contains_key(&value, *field));
+        let mut document =
+            document(value, line as u32).map_err(|cause| FileError::at(path, line, cause))?;
         if document.id.is_empty() {
             // By content, so that inserting a row renames no other. A repeated row adds nothing.
             let texts: Vec<_> = document.blocks.iter().map(|block| &block.text).collect();
@@ -35,11 +39,18 @@ pub fn read(path: &Path, name: &str) -> Result<Vec<Document>, FileError> {
     Ok(documents)
 }
 
-/// A row with a text is that text. Any other is a record, such as a price list's row, and reads `column: value`.
+/// A row with a text is that text. Any other is a record, such as a price list's row, and reads
+/// `column: value`.
 pub fn document(mut fields: Map<String, Value>, line: u32) -> Result<Document, String> {
-    let record = fields.iter().filter(|(name, _)| !["tenant", "shared", "title", "_id"].contains(&name.as_str()));
-    let record = (!TEXT_FIELDS.iter().any(|field| fields.contains_key(*field))).then(|| describe(record));
-    let mut take = |names: [&str; 3]| match names.iter().find_map(|name| Some((name, fields.shift_remove(*name)?))) {
+    let record = fields
+        .iter()
+        .filter(|(name, _)| !["tenant", "shared", "title", "_id"].contains(&name.as_str()));
+    let record =
+        (!TEXT_FIELDS.iter().any(|field| fields.contains_key(*field))).then(|| describe(record));
+    let mut take = |names: [&str; 3]| match names
+        .iter()
+        .find_map(|name| Some((name, fields.shift_remove(*name)?)))
+    {
         Some((_, Value::String(text))) => Ok(text),
         Some((_, Value::Number(number))) => Ok(number.to_string()),
         Some((_, Value::Null)) | None => Ok(String::new()),
@@ -50,8 +61,14 @@ pub fn document(mut fields: Map<String, Value>, line: u32) -> Result<Document, S
         Some(record) => Block::at(Kind::Row, &record, line).into_iter().collect(),
         None => Block::paragraphs(&text, line),
     };
-    blocks.iter_mut().for_each(|block| block.lines = [line, line]);
-    let mut document = Document { id, blocks, ..Document::default() };
+    blocks
+        .iter_mut()
+        .for_each(|block| block.lines = [line, line]);
+    let mut document = Document {
+        id,
+        blocks,
+        ..Document::default()
+    };
     document.absorb(fields);
     Ok(document)
 }

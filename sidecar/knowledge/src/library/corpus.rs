@@ -39,14 +39,26 @@ pub(super) struct Corpus {
 
 impl Library {
     pub(crate) fn list_sources(&self) -> Result<Listing> {
-        ingest::list(self.config.sources.iter().map(|source| &source.0), &self.site)
+        ingest::list(
+            self.config.sources.iter().map(|source| &source.0),
+            &self.site,
+        )
     }
 
     pub(super) fn inputs(&self) -> Result<Inputs> {
         let (listing, writes) = (self.list_sources()?, self.store.list(WRITES)?);
         let recipe = &self.engine()?.recipe;
-        let stamp = hex(&digest(&(&recipe.settings, &recipe.sources, &listing.files, &writes)));
-        Ok(Inputs { listing, writes, stamp })
+        let stamp = hex(&digest(&(
+            &recipe.settings,
+            &recipe.sources,
+            &listing.files,
+            &writes,
+        )));
+        Ok(Inputs {
+            listing,
+            writes,
+            stamp,
+        })
     }
 
     pub(super) fn corpus(&self, inputs: &Inputs) -> Result<Corpus> {
@@ -61,7 +73,10 @@ impl Library {
                     Entry::Occupied(taken) => {
                         let other = taken.get();
                         let line = line_of(other).map_or_default(|line| format!(":{line}"));
-                        let cause = format!("the id `{}` is already used by {}{line}", document.id, other.source);
+                        let cause = format!(
+                            "the id `{}` is already used by {}{line}",
+                            document.id, other.source
+                        );
                         return Err(fault(file, &document, cause).into());
                     }
                 }
@@ -73,21 +88,36 @@ impl Library {
                 Write::Put(document) => {
                     let key = document.key(self.site.multi_tenant);
                     let fix = "write it again with a label, or delete it";
-                    by_key.insert(key.map_err(|cause| Error::Invalid(format!("{cause}; {fix}")))?, document.clone());
+                    by_key.insert(
+                        key.map_err(|cause| Error::Invalid(format!("{cause}; {fix}")))?,
+                        document.clone(),
+                    );
                 }
                 Write::Delete(key) => hidden.extend(by_key.remove(key).map(|_| key.clone())),
             }
         }
-        let mut documents: Vec<_> =
-            by_key.into_iter().map(|(key, document)| (key, digest(&document), document)).collect();
+        let mut documents: Vec<_> = by_key
+            .into_iter()
+            .map(|(key, document)| (key, digest(&document), document))
+            .collect();
         documents.sort_by(|(.., a), (.., b)| a.metadata.get("type").cmp(&b.metadata.get("type")));
         let hashes: Vec<Digest> = documents.iter().map(|(_, hash, _)| *hash).collect();
-        Ok(Corpus { id: version_id(&self.engine()?.recipe.settings, &hashes), documents, source_documents, hidden })
+        Ok(Corpus {
+            id: version_id(&self.engine()?.recipe.settings, &hashes),
+            documents,
+            source_documents,
+            hidden,
+        })
     }
 
     fn read_all(&self, files: &[SourceFile]) -> Result<Vec<Vec<(DocKey, Document)>>, FileError> {
-        let progress = Progress::items(format!("knowledge {}: reading files", self.name()), files.len());
-        in_parallel(files, |file| self.read(file).inspect(|_| progress.advance(1)))
+        let progress = Progress::items(
+            format!("knowledge {}: reading files", self.name()),
+            files.len(),
+        );
+        in_parallel(files, |file| {
+            self.read(file).inspect(|_| progress.advance(1))
+        })
     }
 
     fn read(&self, file: &SourceFile) -> Result<Vec<(DocKey, Document)>, FileError> {
@@ -98,15 +128,25 @@ impl Library {
             Ok(key) => Ok((key, document)),
             Err(cause) => Err(fault(file, &document, cause)),
         };
-        ingest::read(&file.path, &file.name)?.into_iter().map(keyed).collect()
+        ingest::read(&file.path, &file.name)?
+            .into_iter()
+            .map(keyed)
+            .collect()
     }
 }
 
 /// The line of a document that is one row of its file.
 fn line_of(document: &Document) -> Option<u64> {
-    document.blocks.first().filter(|_| document.id != document.source).map(|block| block.lines[0].into())
+    document
+        .blocks
+        .first()
+        .filter(|_| document.id != document.source)
+        .map(|block| block.lines[0].into())
 }
 
 fn fault(file: &SourceFile, document: &Document, cause: String) -> FileError {
-    FileError { line: line_of(document), ..FileError::new(&file.path, cause) }
+    FileError {
+        line: line_of(document),
+        ..FileError::new(&file.path, cause)
+    }
 }

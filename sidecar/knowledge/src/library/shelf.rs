@@ -39,10 +39,17 @@ impl Library {
 
     pub(super) fn turn(&self, patience: Duration) -> Result<Turn> {
         let _lock = self.lock(patience)?;
-        Ok(Turn { _lease: self.is_shared().then(|| Lease::take(self.store.clone(), patience)).transpose()?, _lock })
+        Ok(Turn {
+            _lease: self
+                .is_shared()
+                .then(|| Lease::take(self.store.clone(), patience))
+                .transpose()?,
+            _lock,
+        })
     }
 
-    /// A version with its checksums verified, downloaded if need be. A damaged copy is set aside to be made again.
+    /// A version with its checksums verified, downloaded if need be. A damaged copy is set aside to
+    /// be made again.
     pub(crate) fn fetch(&self, entry: &VersionEntry) -> Result<Version> {
         let folder = self.folder(entry);
         let open = || match Sealed::open(folder.clone(), entry).and_then(Sealed::verified) {
@@ -54,19 +61,33 @@ impl Library {
             outcome => outcome,
         };
         match open() {
-            Err(Error::Damaged { .. }) if self.is_shared() => self.download(entry).and_then(|()| open()),
+            Err(Error::Damaged { .. }) if self.is_shared() => {
+                self.download(entry).and_then(|()| open())
+            }
             outcome => outcome,
         }
     }
 
     fn download(&self, entry: &VersionEntry) -> Result<()> {
         let (shelf, folder) = (self.shelf()?, self.folder(entry));
-        let arriving = tempfile::Builder::new().prefix(".download-").tempdir_in(&shelf).at(&shelf)?;
+        let arriving = tempfile::Builder::new()
+            .prefix(".download-")
+            .tempdir_in(&shelf)
+            .at(&shelf)?;
         // A file that storage lacks is reported by the checks that follow.
-        let download = |name: &str| self.store.download(&object_key(entry, name), &arriving.path().join(name));
+        let download = |name: &str| {
+            self.store
+                .download(&object_key(entry, name), &arriving.path().join(name))
+        };
         download(MANIFEST)?;
-        let files = Sealed::open(arriving.path().to_owned(), entry)?.manifest.files;
-        let label = format!("knowledge {}: downloading the files of version {}", self.name(), entry.id());
+        let files = Sealed::open(arriving.path().to_owned(), entry)?
+            .manifest
+            .files;
+        let label = format!(
+            "knowledge {}: downloading the files of version {}",
+            self.name(),
+            entry.id()
+        );
         let progress = Progress::items(label, files.len());
         for name in files.keys() {
             if name.contains('/') {
@@ -84,9 +105,13 @@ impl Library {
         }
     }
 
-    /// Changes the head in a way that may add or drop versions: new ones are uploaded first, and dropped ones are
-    /// deleted after.
-    pub(super) fn publish<T>(&self, _: &Turn, mut change: impl FnMut(&mut Head) -> Result<T>) -> Result<(Head, T)> {
+    /// Changes the head in a way that may add or drop versions: new ones are uploaded first, and
+    /// dropped ones are deleted after.
+    pub(super) fn publish<T>(
+        &self,
+        _: &Turn,
+        mut change: impl FnMut(&mut Head) -> Result<T>,
+    ) -> Result<(Head, T)> {
         self.sweep(None)?;
         let (head, (outcome, stored)) = self.update(|head| {
             let before = head.clone();
@@ -94,27 +119,42 @@ impl Library {
             if !self.is_shared() || *head == before {
                 return Ok((outcome, Vec::new()));
             }
-            // Whoever uploaded one of these read the head before this swap, and so cannot publish it after.
+            // Whoever uploaded one of these read the head before this swap, and so cannot publish
+            // it after.
             let stored = self.store.list(VERSIONS)?;
-            for entry in head.versions.iter().filter(|new| before.versions.iter().all(|old| old.seal != new.seal)) {
+            for entry in head
+                .versions
+                .iter()
+                .filter(|new| before.versions.iter().all(|old| old.seal != new.seal))
+            {
                 let sealed = Sealed::open(self.folder(entry), entry)?;
-                for name in sealed.manifest.files.keys().map(String::as_str).chain([MANIFEST]) {
-                    self.store.upload(&object_key(entry, name), &sealed.folder.join(name))?;
+                for name in sealed
+                    .manifest
+                    .files
+                    .keys()
+                    .map(String::as_str)
+                    .chain([MANIFEST])
+                {
+                    self.store
+                        .upload(&object_key(entry, name), &sealed.folder.join(name))?;
                 }
             }
             Ok((outcome, stored))
         })?;
         let kept = folders(&head);
-        for (key, _) in
-            stored.iter().filter(|(key, _)| key.split('/').nth(1).is_none_or(|folder| !kept.contains(folder)))
-        {
+        for (key, _) in stored.iter().filter(|(key, _)| {
+            key.split('/')
+                .nth(1)
+                .is_none_or(|folder| !kept.contains(folder))
+        }) {
             self.store.delete(key)?;
         }
         self.sweep(Some(&kept))?;
         Ok((head, outcome))
     }
 
-    /// Deletes this machine's copies of versions that others have dropped. A build in progress does that itself.
+    /// Deletes this machine's copies of versions that others have dropped. A build in progress does
+    /// that itself.
     pub(crate) fn tidy(&self) -> Result<()> {
         match self.lock(Duration::ZERO) {
             Ok(_lock) => self.sweep(Some(&folders(&self.head()?))),
@@ -123,12 +163,18 @@ impl Library {
         }
     }
 
-    /// Deletes what interrupted builds left and, given the `kept` folders, every other version. It needs the lock.
+    /// Deletes what interrupted builds left and, given the `kept` folders, every other version. It
+    /// needs the lock.
     fn sweep(&self, kept: Option<&HashSet<String>>) -> Result<()> {
         let shelf = self.shelf()?;
         for item in shelf.read_dir().at(&shelf)?.flatten() {
             let name = item.file_name().to_string_lossy().into_owned();
-            let age = || item.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age = || {
+                item.metadata()
+                    .and_then(|facts| facts.modified())
+                    .ok()
+                    .and_then(|time| time.elapsed().ok())
+            };
             let unwanted = match name.starts_with('.') {
                 true => name.starts_with(DRAFT_PREFIX) || age() > Some(LONGEST_DOWNLOAD),
                 false => kept.is_some_and(|kept| !kept.contains(&name)),

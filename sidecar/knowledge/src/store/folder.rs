@@ -24,9 +24,14 @@ pub fn lock_file(path: &Path, patience: Duration) -> Result<File> {
     let (file, start) = (File::create(path).at(path)?, Instant::now());
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(5)),
+            Err(TryLockError::WouldBlock) if start.elapsed() < patience => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
             Err(TryLockError::WouldBlock) => {
-                return Err(Error::Unavailable(format!("another build holds {}", path.display())));
+                return Err(Error::Unavailable(format!(
+                    "another build holds {}",
+                    path.display()
+                )));
             }
             outcome => return Ok(outcome.map(|()| file).at(path)?),
         }
@@ -58,13 +63,21 @@ impl Store for Folder {
     }
 
     fn put_all(&self, objects: Vec<(String, Vec<u8>)>) -> Result<()> {
-        let write = |share: &[(String, Vec<u8>)]| share.iter().try_for_each(|(key, bytes)| self.write(key, &**bytes));
+        let write = |share: &[(String, Vec<u8>)]| {
+            share
+                .iter()
+                .try_for_each(|(key, bytes)| self.write(key, &**bytes))
+        };
         let mut shares = objects.chunks(objects.len().div_ceil(REQUESTS_AT_ONCE).max(1));
         let own = shares.next().unwrap_or_default();
         std::thread::scope(|scope| {
-            let others: Vec<_> = shares.map(|share| scope.spawn(move || write(share))).collect();
+            let others: Vec<_> = shares
+                .map(|share| scope.spawn(move || write(share)))
+                .collect();
             write(own)?;
-            others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            others
+                .into_iter()
+                .try_for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
 
@@ -79,13 +92,31 @@ impl Store for Folder {
     fn list(&self, folder: &str) -> Result<Vec<(String, Tag)>> {
         let mut objects = Vec::new();
         for entry in WalkDir::new(self.0.join(folder)).sort_by_file_name() {
-            // An object may be deleted while the walk runs, and a hidden file is a write that has not finished.
-            let found = entry.map_err(io::Error::from).and_then(|entry| Ok((entry.path().metadata()?, entry)));
-            let Some((facts, entry)) = unless_missing(found, &self.0)? else { continue };
+            // An object may be deleted while the walk runs, and a hidden file is a write that has
+            // not finished.
+            let found = entry
+                .map_err(io::Error::from)
+                .and_then(|entry| Ok((entry.path().metadata()?, entry)));
+            let Some((facts, entry)) = unless_missing(found, &self.0)? else {
+                continue;
+            };
             if facts.is_file() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                let key = entry.path().strip_prefix(&self.0).at(entry.path())?.to_string_lossy().into_owned();
-                objects
-                    .push((key, format!("{}-{}-{}.{}", facts.ino(), facts.len(), facts.mtime(), facts.mtime_nsec())));
+                let key = entry
+                    .path()
+                    .strip_prefix(&self.0)
+                    .at(entry.path())?
+                    .to_string_lossy()
+                    .into_owned();
+                objects.push((
+                    key,
+                    format!(
+                        "{}-{}-{}.{}",
+                        facts.ino(),
+                        facts.len(),
+                        facts.mtime(),
+                        facts.mtime_nsec()
+                    ),
+                ));
             }
         }
         Ok(objects)

@@ -1,4 +1,5 @@
-//! Keeps replicas from embedding the same chunks at once. Safety does not rest on it, but on swapping the head.
+//! Keeps replicas from embedding the same chunks at once. Safety does not rest on it, but on
+//! swapping the head.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -39,13 +40,19 @@ impl Lease {
         }
         let (stop, stopped) = mpsc::channel();
         let renewer = std::thread::spawn(move || {
-            let renew = |term| claim(&*store, holder, term).inspect_err(|error| tracing::warn!("build lease: {error}"));
+            let renew = |term| {
+                claim(&*store, holder, term)
+                    .inspect_err(|error| tracing::warn!("build lease: {error}"))
+            };
             while stopped.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
                 let _ = renew(TERM);
             }
             let _ = renew(Duration::ZERO);
         });
-        Ok(Self { stop, renewer: Some(renewer) })
+        Ok(Self {
+            stop,
+            renewer: Some(renewer),
+        })
     }
 }
 
@@ -55,7 +62,11 @@ fn claim(store: &dyn Store, holder: u64, term: Duration) -> Result<bool> {
     if standing.is_some_and(|claim| claim.holder != holder && claim.until > Timestamp::now()) {
         return Ok(false);
     }
-    let until = if term.is_zero() { Timestamp::UNIX_EPOCH } else { Timestamp::now() + term };
+    let until = if term.is_zero() {
+        Timestamp::UNIX_EPOCH
+    } else {
+        Timestamp::now() + term
+    };
     store.swap(KEY, encode(&Claim { holder, until }), tag.as_ref())
 }
 

@@ -8,7 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
+use object_store::{
+    ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+};
 use signalbox_files::Secret;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
@@ -28,26 +30,62 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn open(config: &Storage, name: &str) -> Result<Self> {
-        let invalid = |cause: &dyn std::fmt::Display| Error::Invalid(format!("storage {}: {cause}", config.url));
-        let location = config.url.strip_prefix("s3://").ok_or_else(|| invalid(&"expected s3://bucket/prefix"))?;
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::Invalid(format!("storage {}: {cause}", config.url))
+        };
+        let location = config
+            .url
+            .strip_prefix("s3://")
+            .ok_or_else(|| invalid(&"expected s3://bucket/prefix"))?;
         let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
-        let reveal = |secret: &Option<Secret>| secret.as_ref().map(Secret::reveal).transpose().map_err(|e| invalid(&e));
-        let plain_http = config.endpoint.as_ref().filter(|url| url.starts_with("http://")).map(|_| "true".to_owned());
-        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        let reveal = |secret: &Option<Secret>| {
+            secret
+                .as_ref()
+                .map(Secret::reveal)
+                .transpose()
+                .map_err(|e| invalid(&e))
+        };
+        let plain_http = config
+            .endpoint
+            .as_ref()
+            .filter(|url| url.starts_with("http://"))
+            .map(|_| "true".to_owned());
+        let retry = RetryConfig {
+            max_retries: 3,
+            retry_timeout: Duration::from_secs(20),
+            ..RetryConfig::default()
+        };
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_retry(retry);
         for (key, value) in [
             (AmazonS3ConfigKey::Endpoint, config.endpoint.clone()),
             (AmazonS3ConfigKey::Region, config.region.clone()),
-            (AmazonS3ConfigKey::AccessKeyId, reveal(&config.access_key_id)?),
-            (AmazonS3ConfigKey::SecretAccessKey, reveal(&config.secret_access_key)?),
-            (AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), plain_http),
+            (
+                AmazonS3ConfigKey::AccessKeyId,
+                reveal(&config.access_key_id)?,
+            ),
+            (
+                AmazonS3ConfigKey::SecretAccessKey,
+                reveal(&config.secret_access_key)?,
+            ),
+            (
+                AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp),
+                plain_http,
+            ),
         ] {
             if let Some(value) = value {
                 builder = builder.with_config(key, value);
             }
         }
-        let objects = PrefixStore::new(builder.build().map_err(|error| invalid(&error))?, format!("{prefix}/{name}"));
-        Ok(Self { url: config.url.clone(), objects: Arc::new(objects) })
+        let objects = PrefixStore::new(
+            builder.build().map_err(|error| invalid(&error))?,
+            format!("{prefix}/{name}"),
+        );
+        Ok(Self {
+            url: config.url.clone(),
+            objects: Arc::new(objects),
+        })
     }
 
     /// Runs on a runtime of its own, so that it may be called from any thread.
@@ -56,19 +94,35 @@ impl Bucket {
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("storage").enable_all().build()
+            tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(1)
+                .thread_name("storage")
+                .enable_all()
+                .build()
         });
-        let unavailable = |cause: &dyn std::fmt::Display| Error::Unavailable(format!("storage {}: {cause}", self.url));
+        let unavailable = |cause: &dyn std::fmt::Display| {
+            Error::Unavailable(format!("storage {}: {cause}", self.url))
+        };
         let (work, (sender, receiver)) = (work(self.objects.clone()), std::sync::mpsc::channel());
-        RUNTIME.as_ref().map_err(|error| unavailable(error))?.spawn(async move { sender.send(work.await).is_ok() });
-        receiver.recv().map_err(|error| unavailable(&error))?.map_err(|error| unavailable(&error))
+        RUNTIME
+            .as_ref()
+            .map_err(|error| unavailable(error))?
+            .spawn(async move { sender.send(work.await).is_ok() });
+        receiver
+            .recv()
+            .map_err(|error| unavailable(&error))?
+            .map_err(|error| unavailable(&error))
     }
 }
 
 async fn fetch(objects: &dyn ObjectStore, key: String) -> Result<Option<(Vec<u8>, Tag)>, Failure> {
     match objects.get(&key.into()).await {
         Ok(object) => {
-            let tag = object.meta.e_tag.clone().ok_or("the server sends no ETag")?;
+            let tag = object
+                .meta
+                .e_tag
+                .clone()
+                .ok_or("the server sends no ETag")?;
             Ok(Some((object.bytes().await?.into(), tag)))
         }
         Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -85,8 +139,13 @@ impl Store for Bucket {
     fn get_all(&self, keys: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
         let keys: Vec<String> = keys.iter().map(|&key| key.to_owned()).collect();
         self.run(|objects| async move {
-            let fetches = stream::iter(keys).map(|key| fetch(&*objects, key)).buffered(REQUESTS_AT_ONCE);
-            fetches.map_ok(|object| object.map(|(bytes, _)| bytes)).try_collect().await
+            let fetches = stream::iter(keys)
+                .map(|key| fetch(&*objects, key))
+                .buffered(REQUESTS_AT_ONCE);
+            fetches
+                .map_ok(|object| object.map(|(bytes, _)| bytes))
+                .try_collect()
+                .await
         })
     }
 
@@ -96,17 +155,29 @@ impl Store for Bucket {
                 let objects = objects.clone();
                 async move { objects.put(&key.into(), bytes.into()).await.map(drop) }
             };
-            Ok(stream::iter(all).map(put).buffer_unordered(REQUESTS_AT_ONCE).try_collect().await?)
+            Ok(stream::iter(all)
+                .map(put)
+                .buffer_unordered(REQUESTS_AT_ONCE)
+                .try_collect()
+                .await?)
         })
     }
 
     fn swap(&self, key: &str, bytes: Vec<u8>, expected: Option<&Tag>) -> Result<bool> {
-        let update = |tag: &Tag| PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None });
+        let update = |tag: &Tag| {
+            PutMode::Update(UpdateVersion {
+                e_tag: Some(tag.clone()),
+                version: None,
+            })
+        };
         let (key, mode) = (key.into(), expected.map_or(PutMode::Create, update));
         self.run(|objects| async move {
             match objects.put_opts(&key, bytes.into(), mode.into()).await {
                 Ok(_) => Ok(true),
-                Err(object_store::Error::Precondition { .. } | object_store::Error::AlreadyExists { .. }) => Ok(false),
+                Err(
+                    object_store::Error::Precondition { .. }
+                    | object_store::Error::AlreadyExists { .. },
+                ) => Ok(false),
                 Err(error) => Err(error.into()),
             }
         })
@@ -116,9 +187,16 @@ impl Store for Bucket {
         let folder = folder.into();
         self.run(|objects| async move {
             let tagged = |object: object_store::ObjectMeta| {
-                (object.location.to_string(), format!("{:?} {}", object.e_tag, object.last_modified))
+                (
+                    object.location.to_string(),
+                    format!("{:?} {}", object.e_tag, object.last_modified),
+                )
             };
-            let mut listed: Vec<_> = objects.list(Some(&folder)).map_ok(tagged).try_collect().await?;
+            let mut listed: Vec<_> = objects
+                .list(Some(&folder))
+                .map_ok(tagged)
+                .try_collect()
+                .await?;
             listed.sort();
             Ok(listed)
         })
@@ -152,7 +230,12 @@ impl Store for Bucket {
             };
             let mut file = tokio::fs::File::create(to).await?;
             for start in (0..size).step_by(RANGE as usize) {
-                file.write_all(&objects.get_range(&key, start..size.min(start + RANGE)).await?).await?;
+                file.write_all(
+                    &objects
+                        .get_range(&key, start..size.min(start + RANGE))
+                        .await?,
+                )
+                .await?;
             }
             file.flush().await?;
             Ok(true)

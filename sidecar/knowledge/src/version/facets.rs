@@ -21,12 +21,17 @@ impl Facet<'_> {
     /// Letter case matters only in an id.
     pub fn field(name: &str, value: &str) -> Self {
         let name = name.to_lowercase();
-        let value = if name == "doc_id" { value.to_owned() } else { value.to_lowercase() };
+        let value = if name == "doc_id" {
+            value.to_owned()
+        } else {
+            value.to_lowercase()
+        };
         Self::Field(name, value)
     }
 }
 
-/// Runs of rows, sorted by the hash of their facet. An entry's size is fixed, however long or unique the values are.
+/// Runs of rows, sorted by the hash of their facet. An entry's size is fixed, however long or
+/// unique the values are.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Facets(Vec<(Digest, u32, u32)>);
 
@@ -50,6 +55,8 @@ impl Facets {
     pub fn rows(&self, facet: Facet) -> impl Iterator<Item = u32> + use<'_> {
         let wanted = digest(&facet);
         let runs = &self.0[self.0.partition_point(|run| run.0 < wanted)..];
-        runs.iter().take_while(move |run| run.0 == wanted).flat_map(|run| run.1..run.2)
+        runs.iter()
+            .take_while(move |run| run.0 == wanted)
+            .flat_map(|run| run.1..run.2)
     }
 }

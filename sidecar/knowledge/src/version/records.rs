@@ -19,7 +19,11 @@ pub struct RecordWriter<T> {
 
 impl<T: Serialize> RecordWriter<T> {
     pub fn create(path: &Path) -> io::Result<Self> {
-        Ok(Self { file: BufWriter::with_capacity(1 << 20, File::create(path)?), ends: Vec::new(), kind: PhantomData })
+        Ok(Self {
+            file: BufWriter::with_capacity(1 << 20, File::create(path)?),
+            ends: Vec::new(),
+            kind: PhantomData,
+        })
     }
 
     pub fn count(&self) -> u32 {
@@ -28,7 +32,8 @@ impl<T: Serialize> RecordWriter<T> {
 
     pub fn push(&mut self, record: &T) -> io::Result<()> {
         let bytes = postcard::to_stdvec(record).map_err(io::Error::other)?;
-        self.ends.push(self.ends.last().unwrap_or(&0) + bytes.len() as u64);
+        self.ends
+            .push(self.ends.last().unwrap_or(&0) + bytes.len() as u64);
         self.file.write_all(&bytes)
     }
 
@@ -55,12 +60,23 @@ impl<T: DeserializeOwned> Records<T> {
         let mut table = vec![0; 8 * u64::from_le_bytes(count) as usize];
         let table_start = table_end - table.len() as u64;
         file.read_exact_at(&mut table, table_start)?;
-        let ends = table.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end)).collect();
-        Ok(Self { file, ends, kind: PhantomData })
+        let ends = table
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&end| u64::from_le_bytes(end))
+            .collect();
+        Ok(Self {
+            file,
+            ends,
+            kind: PhantomData,
+        })
     }
 
     pub fn get(&self, number: u32) -> io::Result<T> {
-        let start = number.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        let start = number
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before as usize]);
         let mut bytes = vec![0; (self.ends[number as usize] - start) as usize];
         self.file.read_exact_at(&mut bytes, start)?;
         postcard::from_bytes(&bytes).map_err(io::Error::other)

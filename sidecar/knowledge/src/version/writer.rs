@@ -9,8 +9,8 @@ use tempfile::TempDir;
 
 use super::records::RecordWriter;
 use super::{
-    CHUNKS, DOCUMENTS, DRAFT_PREFIX, FACETS, Facet, Facets, Incoherent, MANIFEST, Manifest, StoredDocument,
-    TEXT_HASHES, checksum, version_id,
+    CHUNKS, DOCUMENTS, DRAFT_PREFIX, FACETS, Facet, Facets, Incoherent, MANIFEST, Manifest,
+    StoredDocument, TEXT_HASHES, checksum, version_id,
 };
 use crate::chunk::Chunk;
 use crate::document::{Digest, digest};
@@ -23,7 +23,8 @@ const MOST_TYPES: usize = 64;
 /// Below this cosine to the rest of its document, a chunk is about something else.
 const OFF_TOPIC: f32 = 0.1;
 
-/// Writes a version into a hidden folder, which takes its name only once it is whole and on the disk.
+/// Writes a version into a hidden folder, which takes its name only once it is whole and on the
+/// disk.
 pub struct Writer<'a> {
     draft: TempDir,
     summary: Summary,
@@ -41,7 +42,10 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Starts a version in `shelf`. The summary's id and counts are filled in at the end.
     pub fn create(shelf: &Path, summary: Summary, embedder: &'a Embedder) -> Result<Self> {
-        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(shelf).at(shelf)?;
+        let draft = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .tempdir_in(shelf)
+            .at(shelf)?;
         Ok(Self {
             index: HybridWriter::create(draft.path(), summary.dimensions)?,
             chunks: RecordWriter::create(&draft.path().join(CHUNKS)).at(shelf)?,
@@ -57,22 +61,37 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Adds a document, with its chunks' vectors laid end to end. Documents of one type must come together.
-    pub fn add(&mut self, mut document: StoredDocument, chunks: Vec<Chunk>, vectors: &[f32]) -> Result<()> {
+    /// Adds a document, with its chunks' vectors laid end to end. Documents of one type must come
+    /// together.
+    pub fn add(
+        &mut self,
+        mut document: StoredDocument,
+        chunks: Vec<Chunk>,
+        vectors: &[f32],
+    ) -> Result<()> {
         let (number, first) = (self.documents.count(), self.chunks.count());
         let rows = first..first + chunks.len() as u32;
         if document.metadata.get("type") != self.last_type.as_ref() {
             self.last_type = document.metadata.get("type").cloned();
             self.manifest.groups.extend((first > 0).then_some(first));
         }
-        self.facets.add(Facet::Document(&document.key), number..number + 1);
-        self.facets.add(Facet::Owner(document.key.tenant.as_deref()), rows.clone());
-        self.facets.add(Facet::field("doc_id", &document.key.id), rows.clone());
+        self.facets
+            .add(Facet::Document(&document.key), number..number + 1);
+        self.facets
+            .add(Facet::Owner(document.key.tenant.as_deref()), rows.clone());
+        self.facets
+            .add(Facet::field("doc_id", &document.key.id), rows.clone());
         for (name, values) in &document.metadata {
-            values.iter().for_each(|value| self.facets.add(Facet::field(name, value), rows.clone()));
+            values
+                .iter()
+                .for_each(|value| self.facets.add(Facet::field(name, value), rows.clone()));
         }
         self.note(&document, &chunks, vectors);
-        for ((row, chunk), vector) in rows.clone().zip(chunks).zip(vectors.chunks_exact(self.summary.dimensions)) {
+        for ((row, chunk), vector) in rows
+            .clone()
+            .zip(chunks)
+            .zip(vectors.chunks_exact(self.summary.dimensions))
+        {
             let text = chunk.indexed_text();
             self.index.add(&text, vector)?;
             self.text_hashes.push(digest(&text));
@@ -91,23 +110,39 @@ impl<'a> Writer<'a> {
         }
         let vectors = vectors.chunks_exact(self.summary.dimensions);
         let mut sum = vec![0.0; self.summary.dimensions];
-        vectors.clone().for_each(|vector| sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += value));
+        vectors.clone().for_each(|vector| {
+            sum.iter_mut()
+                .zip(vector)
+                .for_each(|(sum, value)| *sum += value)
+        });
         let (sum_squared, limit) = (dot(&sum, &sum), self.embedder.max_document_tokens());
         for (chunk, vector) in chunks.iter().zip(vectors) {
             let readable = self.embedder.understands(&chunk.text) >= 0.5;
             notes.unreadable_chunks += usize::from(!readable);
             let with_all = dot(vector, &sum);
-            let to_the_rest = (with_all - 1.0) / (sum_squared - 2.0 * with_all + 1.0).max(f32::EPSILON).sqrt();
+            let to_the_rest = (with_all - 1.0)
+                / (sum_squared - 2.0 * with_all + 1.0)
+                    .max(f32::EPSILON)
+                    .sqrt();
             let reason = match () {
                 _ if is_garbled(&chunk.text) => "it is mostly symbols or broken characters",
-                _ if chunk.tokens as usize > limit => "it cannot be cut to fit the embedder, which misses its end",
-                _ if readable && chunks.len() > 2 && to_the_rest < OFF_TOPIC => "it is unlike the rest of its document",
+                _ if chunk.tokens as usize > limit => {
+                    "it cannot be cut to fit the embedder, which misses its end"
+                }
+                _ if readable && chunks.len() > 2 && to_the_rest < OFF_TOPIC => {
+                    "it is unlike the rest of its document"
+                }
                 _ => continue,
             };
             notes.incoherent_chunks += 1;
             if notes.incoherent.len() < LISTED_NOTES {
                 let (chunk_id, source) = (format!("{:016x}", chunk.id), document.source.clone());
-                notes.incoherent.push(Incoherent { chunk_id, source, line: chunk.lines[0], reason: reason.to_owned() });
+                notes.incoherent.push(Incoherent {
+                    chunk_id,
+                    source,
+                    line: chunk.lines[0],
+                    reason: reason.to_owned(),
+                });
             }
         }
     }
@@ -126,15 +161,33 @@ impl<'a> Writer<'a> {
             self.manifest.groups.clear();
         }
         self.facets.seal();
-        self.chunks.finish().and(self.documents.finish()).at(draft)?;
-        std::fs::write(draft.join(FACETS), postcard::to_stdvec(&self.facets).at(draft)?).at(draft)?;
-        std::fs::write(draft.join(TEXT_HASHES), postcard::to_stdvec(&self.text_hashes).at(draft)?).at(draft)?;
+        self.chunks
+            .finish()
+            .and(self.documents.finish())
+            .at(draft)?;
+        std::fs::write(
+            draft.join(FACETS),
+            postcard::to_stdvec(&self.facets).at(draft)?,
+        )
+        .at(draft)?;
+        std::fs::write(
+            draft.join(TEXT_HASHES),
+            postcard::to_stdvec(&self.text_hashes).at(draft)?,
+        )
+        .at(draft)?;
         self.index.finish()?;
 
         let seal = seal(draft, self.manifest).at(draft)?;
-        let entry = VersionEntry { summary, seal, built_at: Timestamp::now(), failures: Vec::new() };
+        let entry = VersionEntry {
+            summary,
+            seal,
+            built_at: Timestamp::now(),
+            failures: Vec::new(),
+        };
         let folder = draft.with_file_name(entry.folder());
-        std::fs::rename(draft, &folder).and_then(|()| File::open(draft.with_file_name("."))?.sync_all()).at(folder)?;
+        std::fs::rename(draft, &folder)
+            .and_then(|()| File::open(draft.with_file_name("."))?.sync_all())
+            .at(folder)?;
         Ok(entry)
     }
 }

@@ -21,9 +21,18 @@ static EMBEDDER: LazyLock<Arc<Embedder>> =
     LazyLock::new(|| Embedder::open(&EmbedderConfig::default(), Path::new(".")).unwrap());
 
 const HANDBOOK: [(&str, &str); 3] = [
-    ("docs/refunds.md", "# Refunds\n\nA refund reaches your card within five working days.\n"),
-    ("docs/shipping.md", "# Shipping\n\nParcels leave the warehouse every morning by courier.\n"),
-    ("docs/errors.md", "# Errors\n\nORA-01555 means that a snapshot is too old.\n"),
+    (
+        "docs/refunds.md",
+        "# Refunds\n\nA refund reaches your card within five working days.\n",
+    ),
+    (
+        "docs/shipping.md",
+        "# Shipping\n\nParcels leave the warehouse every morning by courier.\n",
+    ),
+    (
+        "docs/errors.md",
+        "# Errors\n\nORA-01555 means that a snapshot is too old.\n",
+    ),
 ];
 
 struct Project {
@@ -35,10 +44,15 @@ struct Project {
 impl Project {
     fn new(files: &[(&str, &str)]) -> Self {
         LazyLock::force(&EMBEDDER);
-        let project =
-            Self { folder: tempfile::tempdir().unwrap(), config: json!({"sources": ["docs"]}), multi_tenant: false };
+        let project = Self {
+            folder: tempfile::tempdir().unwrap(),
+            config: json!({"sources": ["docs"]}),
+            multi_tenant: false,
+        };
         std::fs::create_dir(project.path("docs")).unwrap();
-        files.iter().for_each(|(name, content)| project.write(name, content));
+        files
+            .iter()
+            .for_each(|(name, content)| project.write(name, content));
         project
     }
 
@@ -51,7 +65,11 @@ impl Project {
     }
 
     fn setup(&self, state: &str) -> (KnowledgeConfig, Site) {
-        let site = Site { base_dir: self.path(""), state_dir: self.path(state), multi_tenant: self.multi_tenant };
+        let site = Site {
+            base_dir: self.path(""),
+            state_dir: self.path(state),
+            multi_tenant: self.multi_tenant,
+        };
         (serde_json::from_value(self.config.clone()).unwrap(), site)
     }
 
@@ -76,14 +94,19 @@ impl Project {
 
     /// Every file under `folder`.
     fn files(&self, folder: &str) -> Vec<PathBuf> {
-        let entries = walkdir::WalkDir::new(self.path(folder)).into_iter().flatten();
-        entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+        let entries = walkdir::WalkDir::new(self.path(folder))
+            .into_iter()
+            .flatten();
+        entries
+            .filter(|entry| entry.file_type().is_file())
+            .map(|entry| entry.into_path())
+            .collect()
     }
 
     fn stores(&self, folder: &str, text: &str) -> bool {
-        self.files(folder)
-            .iter()
-            .any(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(text))
+        self.files(folder).iter().any(|path| {
+            String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).contains(text)
+        })
     }
 }
 
@@ -92,7 +115,9 @@ fn options(options: Value) -> RetrievalOptions {
 }
 
 fn search(base: &KnowledgeBase, text: &str) -> Vec<Hit> {
-    base.current().search(&Query::new(text, &options(json!({"k": 50})))).unwrap()
+    base.current()
+        .search(&Query::new(text, &options(json!({"k": 50}))))
+        .unwrap()
 }
 
 fn holds(base: &KnowledgeBase, text: &str) -> bool {
@@ -107,7 +132,10 @@ fn row(fields: Value) -> Upsert<'static> {
 fn eventually(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(25), "the condition never held");
+        assert!(
+            start.elapsed() < Duration::from_secs(25),
+            "the condition never held"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }

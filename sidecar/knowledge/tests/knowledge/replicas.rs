@@ -18,12 +18,24 @@ fn a_follower_needs_no_sources_and_loses_what_is_erased() {
     project.config = json!({"storage": {"url": "bucket", "follow": true}});
     let follower = project.open_on("b").unwrap();
     follower.watch();
-    follower.library().upsert(vec![row(json!({"id": "person", "text": "Quillfeather"}))], &Source::default()).unwrap();
+    follower
+        .library()
+        .upsert(
+            vec![row(json!({"id": "person", "text": "Quillfeather"}))],
+            &Source::default(),
+        )
+        .unwrap();
     builder.refresh().unwrap();
     eventually(|| holds(&follower, "Quillfeather"));
     assert_eq!(follower.current().version(), builder.current().version());
 
-    builder.library().erase(&DocKey { tenant: None, id: "person".into() }).unwrap();
+    builder
+        .library()
+        .erase(&DocKey {
+            tenant: None,
+            id: "person".into(),
+        })
+        .unwrap();
     eventually(|| !holds(&follower, "Quillfeather") && !project.stores("", "Quillfeather"));
 }
 
@@ -45,7 +57,10 @@ fn builders_that_ignore_the_lease_still_lose_no_write() {
             scope.spawn(move || {
                 for n in 0..4 {
                     let document = row(json!({"id": format!("{name}{n}"), "text": "note"}));
-                    replica.library().upsert(vec![document], &Source::default()).unwrap();
+                    replica
+                        .library()
+                        .upsert(vec![document], &Source::default())
+                        .unwrap();
                     let _ = std::fs::remove_file(project.path("bucket/handbook/lease.json"));
                     replica.refresh().unwrap();
                 }
@@ -54,14 +69,25 @@ fn builders_that_ignore_the_lease_still_lose_no_write() {
     });
     let mut follower = project;
     follower.config = json!({"storage": {"url": "bucket", "follow": true}});
-    assert_eq!(follower.open_on("c").unwrap().current().summary().documents, 3 + 8);
+    assert_eq!(
+        follower.open_on("c").unwrap().current().summary().documents,
+        3 + 8
+    );
 }
 
 #[test]
 fn a_damaged_local_copy_is_downloaded_again() {
     let project = shared();
     let version = project.open_on("a").unwrap().current().version().to_owned();
-    std::fs::write(project.files("a").iter().find(|path| path.ends_with("chunks.bin")).unwrap(), "junk").unwrap();
+    std::fs::write(
+        project
+            .files("a")
+            .iter()
+            .find(|path| path.ends_with("chunks.bin"))
+            .unwrap(),
+        "junk",
+    )
+    .unwrap();
     assert_eq!(project.open_on("a").unwrap().current().version(), version);
     assert_eq!(project.library().head().unwrap().revision, 1);
 }

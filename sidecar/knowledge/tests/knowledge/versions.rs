@@ -7,7 +7,10 @@ use signalbox_knowledge::{DocKey, Error, KnowledgeBase, Query, Source, Upsert};
 use crate::{HANDBOOK, Project, eventually, holds, options, row, search};
 
 fn key(id: &str) -> DocKey {
-    DocKey { tenant: None, id: id.to_owned() }
+    DocKey {
+        tenant: None,
+        id: id.to_owned(),
+    }
 }
 
 #[test]
@@ -19,7 +22,10 @@ fn the_same_input_gives_the_same_version_and_results_by_any_path() {
     let grown = project.open();
     assert_ne!(grown.current().version(), first);
     assert_eq!(grown.current().version(), direct.current().version());
-    assert_eq!(search(&grown, "refund by courier"), search(&direct, "refund by courier"));
+    assert_eq!(
+        search(&grown, "refund by courier"),
+        search(&direct, "refund by courier")
+    );
 }
 
 #[test]
@@ -27,8 +33,15 @@ fn only_changed_chunks_are_embedded_again() {
     let project = Project::new(&HANDBOOK);
     let library = project.library();
     assert_eq!(library.build().unwrap().embedded, 3);
-    project.write("docs/refunds.md", format!("{}\n## Vouchers\n\nThey never expire.", HANDBOOK[0].1));
-    std::fs::rename(project.path("docs/errors.md"), project.path("docs/faults.md")).unwrap();
+    project.write(
+        "docs/refunds.md",
+        format!("{}\n## Vouchers\n\nThey never expire.", HANDBOOK[0].1),
+    );
+    std::fs::rename(
+        project.path("docs/errors.md"),
+        project.path("docs/faults.md"),
+    )
+    .unwrap();
     assert_eq!(library.build().unwrap().embedded, 1);
     let diff = library.diff(None, None).unwrap();
     assert_eq!(
@@ -46,7 +59,13 @@ fn an_edit_is_swapped_in_while_a_request_keeps_its_version() {
     project.write("docs/new/vouchers.md", "Vouchers never expire.");
     eventually(|| holds(&base, "Vouchers"));
     for snapshot in [held.clone(), base.at(held.version()).unwrap()] {
-        assert_eq!(snapshot.search(&Query::new("Vouchers", &options(json!({"k": 9})))).unwrap().len(), 3);
+        assert_eq!(
+            snapshot
+                .search(&Query::new("Vouchers", &options(json!({"k": 9}))))
+                .unwrap()
+                .len(),
+            3
+        );
     }
     let watched = Arc::downgrade(&base);
     drop(base);
@@ -62,9 +81,13 @@ fn the_metrics_show_only_the_version_of_the_config_that_serves() {
         KnowledgeBase::open("measured", &config, &site).unwrap()
     };
     let shown = || {
-        let text = prometheus::TextEncoder.encode_to_string(&prometheus::gather()).unwrap();
+        let text = prometheus::TextEncoder
+            .encode_to_string(&prometheus::gather())
+            .unwrap();
         let prefix = r#"signalbox_knowledge_version_info{knowledge="measured",version=""#;
-        text.lines().filter_map(|line| Some(line.strip_prefix(prefix)?[..16].to_owned())).collect::<Vec<_>>()
+        text.lines()
+            .filter_map(|line| Some(line.strip_prefix(prefix)?[..16].to_owned()))
+            .collect::<Vec<_>>()
     };
     let (old, new) = (open(64), open(128));
     old.watch();
@@ -84,16 +107,28 @@ fn versions_are_listed_and_compared_without_the_model() {
     project.config["embedder"] = "absent".into();
     let library = project.library();
     assert_eq!(library.head().unwrap().versions.len(), 2);
-    assert_eq!(library.diff(None, None).unwrap().added, [key("docs/vouchers.md")]);
+    assert_eq!(
+        library.diff(None, None).unwrap().added,
+        [key("docs/vouchers.md")]
+    );
     assert!(library.report().unwrap().documents.is_empty());
-    assert!(library.build().unwrap_err().to_string().contains("neither a folder nor a Hugging Face name"));
+    assert!(
+        library
+            .build()
+            .unwrap_err()
+            .to_string()
+            .contains("neither a folder nor a Hugging Face name")
+    );
 }
 
 #[test]
 fn every_document_of_a_large_write_is_stored() {
     let project = Project::new(&[]);
     let rows = (0..50).map(|number| row(json!({"id": number, "text": "Vouchers never expire."})));
-    project.library().upsert(rows.collect(), &Source::default()).unwrap();
+    project
+        .library()
+        .upsert(rows.collect(), &Source::default())
+        .unwrap();
     assert_eq!(project.open().current().summary().documents, 50);
 }
 
@@ -101,24 +136,42 @@ fn every_document_of_a_large_write_is_stored() {
 fn a_version_that_fails_a_check_is_kept_but_does_not_serve() {
     let golden = json!({"golden": [{"query": "money back", "doc_id": "docs/refunds.md"}]});
     for (checks, removed, cause) in [
-        (json!({"required_terms": ["ORA-01555"]}), &["errors"][..], "required term `ORA-01555`"),
-        (golden, &["refunds"], "`money back` does not find docs/refunds.md"),
+        (
+            json!({"required_terms": ["ORA-01555"]}),
+            &["errors"][..],
+            "required term `ORA-01555`",
+        ),
+        (
+            golden,
+            &["refunds"],
+            "`money back` does not find docs/refunds.md",
+        ),
         (json!({}), &["refunds", "errors"], "from 3 documents to 1"),
     ] {
         let mut project = Project::new(&HANDBOOK);
         project.config["checks"] = checks;
         let base = project.open();
         let good = base.current().version().to_owned();
-        removed.iter().for_each(|name| std::fs::remove_file(project.path(&format!("docs/{name}.md"))).unwrap());
-        let Err(Error::Rejected { version, failures }) = base.refresh() else { panic!("{cause} passed") };
+        removed.iter().for_each(|name| {
+            std::fs::remove_file(project.path(&format!("docs/{name}.md"))).unwrap()
+        });
+        let Err(Error::Rejected { version, failures }) = base.refresh() else {
+            panic!("{cause} passed")
+        };
         assert!(failures.concat().contains(cause), "{failures:?}");
         let restarted = project.open();
-        assert_eq!([base.current().version(), restarted.current().version()], [&good; 2]);
+        assert_eq!(
+            [base.current().version(), restarted.current().version()],
+            [&good; 2]
+        );
         assert!(restarted.warnings()[0].contains(cause));
 
         base.library().promote(&version[..8]).unwrap();
         base.refresh().unwrap();
-        assert_eq!([base.current().version(), project.open().current().version()], [&version; 2]);
+        assert_eq!(
+            [base.current().version(), project.open().current().version()],
+            [&version; 2]
+        );
     }
 }
 
@@ -148,9 +201,22 @@ fn retention_keeps_the_newest_versions_and_the_one_that_serves() {
     let held = build(0);
     library.roll_back(Some(&held)).unwrap();
     let later: Vec<_> = (1..6).map(build).collect();
-    let kept: Vec<_> = library.head().unwrap().versions.into_iter().map(|entry| entry.summary.id).collect();
+    let kept: Vec<_> = library
+        .head()
+        .unwrap()
+        .versions
+        .into_iter()
+        .map(|entry| entry.summary.id)
+        .collect();
     assert_eq!(kept, [&*held, &later[3], &later[4]]);
-    assert_eq!(project.path("state/knowledge/handbook/versions").read_dir().unwrap().count(), 3);
+    assert_eq!(
+        project
+            .path("state/knowledge/handbook/versions")
+            .read_dir()
+            .unwrap()
+            .count(),
+        3
+    );
 }
 
 #[test]
@@ -159,9 +225,21 @@ fn damage_to_any_file_makes_the_previous_version_serve_until_it_is_rebuilt() {
     let first = project.open().current().version().to_owned();
     project.write("docs/new.md", "Second");
     let second = project.open().current().version().to_owned();
-    for suffix in ["manifest.json", "chunks.bin", "facets.bin", ".i16", ".idx", ".term"] {
+    for suffix in [
+        "manifest.json",
+        "chunks.bin",
+        "facets.bin",
+        ".i16",
+        ".idx",
+        ".term",
+    ] {
         let is_target = |path: &String| path.contains(&second) && path.ends_with(suffix);
-        let path = project.files("state").iter().map(|path| path.display().to_string()).find(is_target).unwrap();
+        let path = project
+            .files("state")
+            .iter()
+            .map(|path| path.display().to_string())
+            .find(is_target)
+            .unwrap();
         let mut bytes = std::fs::read(&path).unwrap();
         bytes[20] ^= 1;
         std::fs::write(&path, bytes).unwrap();
@@ -176,14 +254,28 @@ fn damage_to_any_file_makes_the_previous_version_serve_until_it_is_rebuilt() {
 fn a_damaged_only_version_is_built_again() {
     let project = Project::new(&HANDBOOK);
     project.open();
-    std::fs::remove_file(project.files("state").iter().find(|path| path.ends_with("chunks.bin")).unwrap()).unwrap();
+    std::fs::remove_file(
+        project
+            .files("state")
+            .iter()
+            .find(|path| path.ends_with("chunks.bin"))
+            .unwrap(),
+    )
+    .unwrap();
     assert!(holds(&project.open(), "ORA-01555"));
 }
 
 #[test]
 fn a_head_in_a_later_format_is_refused() {
-    let project = Project::new(&[("state/knowledge/handbook/head.json", r#"{"format": 2, "content": []}"#)]);
-    assert!(project.error().contains("it has format 2, and this release reads 1"));
+    let project = Project::new(&[(
+        "state/knowledge/handbook/head.json",
+        r#"{"format": 2, "content": []}"#,
+    )]);
+    assert!(
+        project
+            .error()
+            .contains("it has format 2, and this release reads 1")
+    );
 }
 
 #[test]
@@ -191,17 +283,41 @@ fn writes_outlive_the_process_and_override_the_sources() {
     let project = Project::new(&HANDBOOK);
     let library = project.library();
     library.build().unwrap();
-    assert_matches!(library.delete(&key("docs/typo.md")), Err(Error::NotFound(_)));
-    let file = Upsert::File { id: "docs/refunds.md", content: b"# Refunds\n\nNow instant." };
-    library.upsert(vec![row(json!({"id": "faq", "text": "Vouchers"})), file], &Source::default()).unwrap();
+    assert_matches!(
+        library.delete(&key("docs/typo.md")),
+        Err(Error::NotFound(_))
+    );
+    let file = Upsert::File {
+        id: "docs/refunds.md",
+        content: b"# Refunds\n\nNow instant.",
+    };
+    library
+        .upsert(
+            vec![row(json!({"id": "faq", "text": "Vouchers"})), file],
+            &Source::default(),
+        )
+        .unwrap();
     library.delete(&key("docs/errors.md")).unwrap();
-    let half_bad = vec![row(json!({"id": "lost", "text": "Partial"})), row(json!({"text": "no id"}))];
+    let half_bad = vec![
+        row(json!({"id": "lost", "text": "Partial"})),
+        row(json!({"text": "no id"})),
+    ];
     assert!(library.upsert(half_bad, &Source::default()).is_err());
     drop(library);
     let base = project.open();
-    let held = ["Vouchers", "instant", "five working", "ORA-01555", "Partial"].map(|text| holds(&base, text));
+    let held = [
+        "Vouchers",
+        "instant",
+        "five working",
+        "ORA-01555",
+        "Partial",
+    ]
+    .map(|text| holds(&base, text));
     assert_eq!(held, [true, true, false, false, false]);
-    assert_eq!(base.library().build().unwrap().hidden, [key("docs/errors.md")]);
+    assert_eq!(
+        base.library().build().unwrap().hidden,
+        [key("docs/errors.md")]
+    );
 }
 
 #[test]
@@ -209,7 +325,10 @@ fn an_erased_document_is_gone_from_every_version_despite_a_hold_and_a_broken_sou
     let project = Project::new(&HANDBOOK);
     let base = project.open();
     base.library()
-        .upsert(vec![row(json!({"id": "person", "text": "Quillfeather owes 40"}))], &Source::default())
+        .upsert(
+            vec![row(json!({"id": "person", "text": "Quillfeather owes 40"}))],
+            &Source::default(),
+        )
         .unwrap();
     base.refresh().unwrap();
     let tainted = base.current().version().to_owned();
@@ -222,11 +341,18 @@ fn an_erased_document_is_gone_from_every_version_despite_a_hold_and_a_broken_sou
 
     base.library().erase(&key("person")).unwrap();
     base.follow().unwrap();
-    assert!(!project.stores("state", "uillfeather") && !holds(&base, "Quillfeather") && base.at(&tainted).is_none());
+    assert!(
+        !project.stores("state", "uillfeather")
+            && !holds(&base, "Quillfeather")
+            && base.at(&tainted).is_none()
+    );
     assert!(holds(&base, "ORA-01555") && !holds(&base, "Second"));
     std::fs::remove_file(project.path("docs/broken.pdf")).unwrap();
     let kept = base.library().head().unwrap().versions;
-    assert_eq!((kept.len(), &base.library().build().unwrap().version.seal), (2, &kept[1].seal));
+    assert_eq!(
+        (kept.len(), &base.library().build().unwrap().version.seal),
+        (2, &kept[1].seal)
+    );
 }
 
 #[test]

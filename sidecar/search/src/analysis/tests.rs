@@ -2,13 +2,19 @@ use super::*;
 
 #[test]
 fn words_are_folded_and_stemmed_without_stop_words() {
-    assert_eq!(terms("How do the Cafés handle ＲＥＦＵＮＤＳ?"), ["cafe", "handl", "refund"]);
+    assert_eq!(
+        terms("How do the Cafés handle ＲＥＦＵＮＤＳ?"),
+        ["cafe", "handl", "refund"]
+    );
 }
 
 #[test]
 fn identifiers_match_whole_and_by_part() {
     assert_eq!(terms("ORA-01555"), ["ora01555", "ora", "01555"]);
-    assert_eq!(terms("createOrder"), [terms("createorder"), terms("create order")].concat());
+    assert_eq!(
+        terms("createOrder"),
+        [terms("createorder"), terms("create order")].concat()
+    );
     assert_eq!(terms("HTTPServer")[1..], ["http", "server"]);
     for spelling in ["limit_req", "limitReq", "LIMIT.REQ"] {
         assert_eq!(terms(spelling), terms("limit-req"));
@@ -24,18 +30,28 @@ fn numbers_languages_and_acronyms_keep_their_identity() {
 
 #[test]
 fn chinese_gives_overlapping_pairs_beside_latin_words() {
-    assert_eq!(terms("配置限流redis的"), ["配置", "置限", "限流", "redi", "的"]);
+    assert_eq!(
+        terms("配置限流redis的"),
+        ["配置", "置限", "限流", "redi", "的"]
+    );
 }
 
 #[test]
 fn any_text_gives_bounded_terms_at_rising_positions() {
-    let alphabet: Vec<char> = "aZ9 -_.+#é中ｶ한\u{301}\u{345}\u{3099}ẞİ😀ก\u{0}①".chars().collect();
+    let alphabet: Vec<char> = "aZ9 -_.+#é中ｶ한\u{301}\u{345}\u{3099}ẞİ😀ก\u{0}①"
+        .chars()
+        .collect();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..3000 {
-        let text: String = (0..random.usize(..30)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+        let text: String = (0..random.usize(..30))
+            .map(|_| alphabet[random.usize(..alphabet.len())])
+            .collect();
         let mut last = 0;
         analyze(&text, |term, position, _| {
-            assert!(!term.is_empty() && term.len() < 2 * LONGEST_TERM && position >= last, "{text:?}");
+            assert!(
+                !term.is_empty() && term.len() < 2 * LONGEST_TERM && position >= last,
+                "{text:?}"
+            );
             last = position;
         });
     }

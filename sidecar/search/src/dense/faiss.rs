@@ -14,14 +14,16 @@ unsafe extern "C" {
     safe fn omp_set_num_threads(threads: c_int);
 }
 
-/// FAISS's static constructors use AVX2 when `.cargo/config.toml` builds it with that, so on an older processor the
-/// program would die before `main` without a word. The low number runs this before them.
+/// FAISS's static constructors use AVX2 when `.cargo/config.toml` builds it with that, so on an
+/// older processor the program would die before `main` without a word. The low number runs this
+/// before them.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[used]
 #[unsafe(link_section = ".init_array.00101")]
 static CHECK_PROCESSOR: extern "C" fn() = {
     extern "C" fn check_processor() {
-        let needed = option_env!("CXXFLAGS_x86_64_unknown_linux_gnu").is_some_and(|flags| flags.contains("avx2"));
+        let needed = option_env!("CXXFLAGS_x86_64_unknown_linux_gnu")
+            .is_some_and(|flags| flags.contains("avx2"));
         if needed && !(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")) {
             eprintln!(
                 "error: this build needs a processor with AVX2 and FMA. In a virtual machine, pass the host's \
@@ -37,8 +39,13 @@ fn check(status: c_int) -> Result<()> {
     if status == 0 {
         return Ok(());
     }
-    // SAFETY: after a failure this is null or a C string that lives until the thread's next call into FAISS.
-    let message = unsafe { sys::faiss_get_last_error().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy()) };
+    // SAFETY: after a failure this is null or a C string that lives until the thread's next call
+    // into FAISS.
+    let message = unsafe {
+        sys::faiss_get_last_error()
+            .as_ref()
+            .map(|text| CStr::from_ptr(text).to_string_lossy())
+    };
     Err(Error::Vector(message.unwrap_or_default().into_owned()))
 }
 
@@ -53,7 +60,8 @@ pub enum Metric {
 
 pub struct Index(*mut sys::FaissIndex);
 
-// SAFETY: the pointer is owned, and FAISS allows concurrent searches of a CPU index. All else takes `&mut self`.
+// SAFETY: the pointer is owned, and FAISS allows concurrent searches of a CPU index. All else takes
+// `&mut self`.
 unsafe impl Send for Index {}
 unsafe impl Sync for Index {}
 
@@ -65,7 +73,9 @@ impl Index {
             Metric::Distance => sys::FaissMetricType_METRIC_L2,
         };
         // SAFETY: both pointers are valid for the call.
-        check(unsafe { sys::faiss_index_factory(&mut index, dimensions as c_int, factory.as_ptr(), metric) })?;
+        check(unsafe {
+            sys::faiss_index_factory(&mut index, dimensions as c_int, factory.as_ptr(), metric)
+        })?;
         Ok(Self(index))
     }
 
@@ -108,13 +118,17 @@ impl Index {
 
     pub fn lists(&self) -> usize {
         // SAFETY: the index is live and of this kind.
-        self.inverted().map_or(1, |index| unsafe { sys::faiss_IndexIVF_nlist(index.as_ptr()) })
+        self.inverted().map_or(1, |index| unsafe {
+            sys::faiss_IndexIVF_nlist(index.as_ptr())
+        })
     }
 
     /// How many lists a search should read. It is saved with the index.
     pub fn probes(&self) -> usize {
         // SAFETY: the index is live and of this kind.
-        self.inverted().map_or(1, |index| unsafe { sys::faiss_IndexIVF_nprobe(index.as_ptr()) })
+        self.inverted().map_or(1, |index| unsafe {
+            sys::faiss_IndexIVF_nprobe(index.as_ptr())
+        })
     }
 
     pub fn set_probes(&mut self, probes: usize) {
@@ -125,24 +139,56 @@ impl Index {
     }
 
     /// The `k` nearest allowed rows. A flat index ignores `probes`.
-    pub fn search(&self, query: &[f32], k: usize, probes: usize, allowed: Option<&RowSet>) -> Result<Vec<u32>> {
+    pub fn search(
+        &self,
+        query: &[f32],
+        k: usize,
+        probes: usize,
+        allowed: Option<&RowSet>,
+    ) -> Result<Vec<u32>> {
         if self.count(query) != 1 {
-            return Err(Error::Vector("the query's length differs from the index's".to_owned()));
+            return Err(Error::Vector(
+                "the query's length differs from the index's".to_owned(),
+            ));
         }
         // Requests are already parallel, and waking a team of threads costs more than one search.
         omp_set_num_threads(1);
         let (mut scores, mut rows) = (vec![0.0; k], vec![-1; k]);
-        let mut with = Parameters { selector: null_mut(), search: null_mut() };
-        // SAFETY: the bitmap outlives the selector, which outlives the search; FAISS writes `k` scores and rows.
+        let mut with = Parameters {
+            selector: null_mut(),
+            search: null_mut(),
+        };
+        // SAFETY: the bitmap outlives the selector, which outlives the search; FAISS writes `k`
+        // scores and rows.
         unsafe {
             if let Some(bitmap) = allowed.map(RowSet::as_bytes) {
-                check(sys::faiss_IDSelectorBitmap_new(&mut with.selector, bitmap.len(), bitmap.as_ptr()))?;
+                check(sys::faiss_IDSelectorBitmap_new(
+                    &mut with.selector,
+                    bitmap.len(),
+                    bitmap.as_ptr(),
+                ))?;
             }
-            check(sys::faiss_SearchParametersIVF_new_with(&mut with.search, with.selector.cast(), probes, 0))?;
+            check(sys::faiss_SearchParametersIVF_new_with(
+                &mut with.search,
+                with.selector.cast(),
+                probes,
+                0,
+            ))?;
             let (query, scores, rows) = (query.as_ptr(), scores.as_mut_ptr(), rows.as_mut_ptr());
-            check(sys::faiss_Index_search_with_params(self.0, 1, query, k as i64, with.search.cast(), scores, rows))?;
+            check(sys::faiss_Index_search_with_params(
+                self.0,
+                1,
+                query,
+                k as i64,
+                with.search.cast(),
+                scores,
+                rows,
+            ))?;
         }
-        Ok(rows.into_iter().filter_map(|row| row.try_into().ok()).collect())
+        Ok(rows
+            .into_iter()
+            .filter_map(|row| row.try_into().ok())
+            .collect())
     }
 }
 

@@ -24,7 +24,10 @@ pub struct QueryTerm {
 impl QueryTerm {
     /// No row can get more than this from the term.
     pub fn ceiling(&self) -> f32 {
-        self.group_weights.iter().copied().fold(self.weight, f32::max)
+        self.group_weights
+            .iter()
+            .copied()
+            .fold(self.weight, f32::max)
     }
 }
 
@@ -61,7 +64,8 @@ impl KeywordIndex {
             domain_until = domain_until.max(at + domain.longest_match(&texts[at..]));
             if distinct.insert(text) {
                 let boost = if at < domain_until { DOMAIN_BOOST } else { 1.0 };
-                exact += usize::from(at < domain_until || matches!(kind, Kind::Exact | Kind::Whole));
+                exact +=
+                    usize::from(at < domain_until || matches!(kind, Kind::Exact | Kind::Whole));
                 let term = self.term(text, boost)?;
                 query.total_weight += term.as_ref().map_or(highest_idf, |term| term.weight);
                 query.terms.extend(term);
@@ -79,18 +83,31 @@ impl KeywordIndex {
         query.terms.truncate(MOST_TERMS);
 
         // Overlapping pairs of ideographs reward proximity by themselves.
-        let words = texts.iter().zip(kinds).filter(|(_, kind)| matches!(kind, Kind::Word | Kind::Exact));
-        let words: Vec<_> = words.map(|(text, _)| query.terms.iter().position(|term| term.text == *text)).collect();
-        query.neighbours = words.array_windows().filter_map(|[first, second]| first.zip(*second)).collect();
+        let words = texts
+            .iter()
+            .zip(kinds)
+            .filter(|(_, kind)| matches!(kind, Kind::Word | Kind::Exact));
+        let words: Vec<_> = words
+            .map(|(text, _)| query.terms.iter().position(|term| term.text == *text))
+            .collect();
+        query.neighbours = words
+            .array_windows()
+            .filter_map(|[first, second]| first.zip(*second))
+            .collect();
         query.neighbours.sort_unstable();
         query.neighbours.dedup();
         Ok(query)
     }
 
-    /// Looks a term up. In each group it weighs the more of its IDF there and its IDF overall, so a word that
-    /// fills thousands of guides still tells a few regulations apart.
+    /// Looks a term up. In each group it weighs the more of its IDF there and its IDF overall, so a
+    /// word that fills thousands of guides still tells a few regulations apart.
     pub fn term(&self, text: &str, boost: f32) -> Result<Option<QueryTerm>> {
-        let Some(info) = self.postings.get_term_info(&Term::from_field_text(TEXT, text))? else { return Ok(None) };
+        let Some(info) = self
+            .postings
+            .get_term_info(&Term::from_field_text(TEXT, text))?
+        else {
+            return Ok(None);
+        };
         let overall = idf(info.doc_freq, self.lengths.len() as u32);
         let mut group_weights = Vec::new();
         if self.groups.len() > 1 {
@@ -98,10 +115,17 @@ impl KeywordIndex {
             let (mut start, mut holders_before) = (0, 0);
             for &end in &self.groups {
                 let holders_so_far = list.rank(end);
-                group_weights.push(boost * overall.max(idf((holders_so_far - holders_before).max(1), end - start)));
+                group_weights.push(
+                    boost * overall.max(idf((holders_so_far - holders_before).max(1), end - start)),
+                );
                 (start, holders_before) = (end, holders_so_far);
             }
         }
-        Ok(Some(QueryTerm { text: text.to_owned(), info, weight: boost * overall, group_weights }))
+        Ok(Some(QueryTerm {
+            text: text.to_owned(),
+            info,
+            weight: boost * overall,
+            group_weights,
+        }))
     }
 }

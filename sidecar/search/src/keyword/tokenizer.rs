@@ -26,16 +26,23 @@ impl Tokenizer for Terms {
     fn token_stream<'a>(&'a mut self, text: &'a str) -> Stream<'a> {
         self.bytes.clear();
         analyze(text, |term, position, _| {
-            self.spans.push((self.bytes.len()..self.bytes.len() + term.len(), position));
+            self.spans
+                .push((self.bytes.len()..self.bytes.len() + term.len(), position));
             self.bytes.push_str(term);
         });
-        Stream { bytes: &self.bytes, spans: self.spans.drain(..), token: &mut self.token }
+        Stream {
+            bytes: &self.bytes,
+            spans: self.spans.drain(..),
+            token: &mut self.token,
+        }
     }
 }
 
 impl TokenStream for Stream<'_> {
     fn advance(&mut self) -> bool {
-        let Some((span, position)) = self.spans.next() else { return false };
+        let Some((span, position)) = self.spans.next() else {
+            return false;
+        };
         self.bytes[span].clone_into(&mut self.token.text);
         self.token.position = position;
         true

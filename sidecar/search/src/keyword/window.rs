@@ -10,19 +10,30 @@ pub struct Window {
 
 impl Default for Window {
     fn default() -> Self {
-        Self { scores: [0.0; ROWS], scored: [0; ROWS / 64] }
+        Self {
+            scores: [0.0; ROWS],
+            scored: [0; ROWS / 64],
+        }
     }
 }
 
 impl Window {
-    /// Adds `score(row, frequency)` for each of the list's rows in the window that begins at `start`.
+    /// Adds `score(row, frequency)` for each of the list's rows in the window that begins at
+    /// `start`.
     #[inline]
-    pub fn add(&mut self, start: u32, list: &mut BlockSegmentPostings, score: impl Fn(u32, u32) -> f32) {
+    pub fn add(
+        &mut self,
+        start: u32,
+        list: &mut BlockSegmentPostings,
+        score: impl Fn(u32, u32) -> f32,
+    ) {
         let mut first = list.seek(start);
         while !list.docs().is_empty() {
             for (&row, &frequency) in list.docs().iter().zip(list.freqs()).skip(first) {
                 let at = (row - start) as usize;
-                let Some(sum) = self.scores.get_mut(at) else { return };
+                let Some(sum) = self.scores.get_mut(at) else {
+                    return;
+                };
                 *sum += score(row, frequency);
                 self.scored[at / 64] |= 1 << (at % 64);
             }

@@ -23,16 +23,30 @@ pub async fn settle(state: &State, used: BTreeMap<String, u64>) {
 
 /// Counts one request, unless the tenant is past a limit.
 pub async fn admit(state: &State, caller: &Caller, grants: Grants<'_>) -> Result<(), Refusal> {
-    let Some((tenant, limits)) = caller.tenant.as_ref().zip(grants.0.and_then(|tenant| tenant.limits.as_ref())) else {
+    let Some((tenant, limits)) = caller
+        .tenant
+        .as_ref()
+        .zip(grants.0.and_then(|tenant| tenant.limits.as_ref()))
+    else {
         return Ok(());
     };
     // Tokens come first and cost nothing yet, so that a refused request spends neither allowance.
-    for (unit, limit, cost) in [("tokens", limits.tokens_per_minute, 0), ("requests", limits.requests_per_minute, 1)] {
+    for (unit, limit, cost) in [
+        ("tokens", limits.tokens_per_minute, 0),
+        ("requests", limits.requests_per_minute, 1),
+    ] {
         let Some(limit) = limit else { continue };
-        if let Admission::Refused { retry_after } = state.admit(&key(unit, tenant), limit, WINDOW, cost).await {
-            let refusal =
-                Refusal::new(Cause::RateLimited, format!("this tenant is past its limit of {limit} {unit} a minute"));
-            return Err(Refusal { retry_after: Some(retry_after.as_secs_f64().ceil().max(1.0) as u64), ..refusal });
+        if let Admission::Refused { retry_after } =
+            state.admit(&key(unit, tenant), limit, WINDOW, cost).await
+        {
+            let refusal = Refusal::new(
+                Cause::RateLimited,
+                format!("this tenant is past its limit of {limit} {unit} a minute"),
+            );
+            return Err(Refusal {
+                retry_after: Some(retry_after.as_secs_f64().ceil().max(1.0) as u64),
+                ..refusal
+            });
         }
     }
     Ok(())

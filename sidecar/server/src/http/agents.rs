@@ -24,7 +24,8 @@ const LONGEST_WATCH: Duration = Duration::from_secs(20);
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 pub fn routes() -> Router<Arc<Sidecar>> {
-    let list = async |State(sidecar): Shared| Json(json!({"agents": sidecar.fleet.describe().await}));
+    let list =
+        async |State(sidecar): Shared| Json(json!({"agents": sidecar.fleet.describe().await}));
     Router::new()
         .route("/v1/agents", get(list))
         .route("/v1/agents/{name}", put(register).delete(deregister))
@@ -38,15 +39,28 @@ async fn register(
     Path(name): Path<String>,
     Json(mut body): Json<Map<String, Value>>,
 ) -> Result<Json<Value>, ApiError> {
-    let lease_s = body.remove("lease_s").map_or(DEFAULT_LEASE_S, |seconds| seconds.as_u64().unwrap_or(0));
+    let lease_s = body
+        .remove("lease_s")
+        .map_or(DEFAULT_LEASE_S, |seconds| seconds.as_u64().unwrap_or(0));
     let spec = AgentSpec::deserialize(Value::Object(body)).map_err(ApiError::invalid)?;
-    sidecar.fleet.register(&name, &spec, Duration::from_secs(lease_s)).await?;
+    sidecar
+        .fleet
+        .register(&name, &spec, Duration::from_secs(lease_s))
+        .await?;
     let generation = sidecar.current();
-    let versions = generation.knowledge.iter().map(|(name, base)| (name.clone(), base.current().version().into()));
-    Ok(Json(json!({"lease_s": lease_s, "knowledge": versions.collect::<Map<_, _>>()})))
+    let versions = generation
+        .knowledge
+        .iter()
+        .map(|(name, base)| (name.clone(), base.current().version().into()));
+    Ok(Json(
+        json!({"lease_s": lease_s, "knowledge": versions.collect::<Map<_, _>>()}),
+    ))
 }
 
-async fn deregister(State(sidecar): Shared, Path(name): Path<String>) -> Result<StatusCode, ApiError> {
+async fn deregister(
+    State(sidecar): Shared,
+    Path(name): Path<String>,
+) -> Result<StatusCode, ApiError> {
     sidecar.fleet.deregister(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -67,8 +81,20 @@ async fn watch(
     let deadline = Instant::now() + LONGEST_WATCH;
     loop {
         let generation = sidecar.current();
-        let unknown = || ApiError::not_found(unknown_name("knowledge base", &name, generation.knowledge.keys()));
-        let version = generation.knowledge.get(&name).ok_or_else(unknown)?.current().version().to_owned();
+        let unknown = || {
+            ApiError::not_found(unknown_name(
+                "knowledge base",
+                &name,
+                generation.knowledge.keys(),
+            ))
+        };
+        let version = generation
+            .knowledge
+            .get(&name)
+            .ok_or_else(unknown)?
+            .current()
+            .version()
+            .to_owned();
         if known.version.as_ref() != Some(&version) || Instant::now() >= deadline {
             return Ok(Json(json!({"version": version})));
         }
@@ -98,15 +124,25 @@ async fn run_plan(
         dry_run: posted.dry_run,
         ..Setting::new(&sidecar.executor, &caller, &posted.input, &posted.steps)
     };
-    posted.steps.run(&setting).await.map(Json).map_err(ApiError::invalid)
+    posted
+        .steps
+        .run(&setting)
+        .await
+        .map(Json)
+        .map_err(ApiError::invalid)
 }
 
 fn owner(principal: &Principal, user: String) -> Result<Caller, ApiError> {
     // Otherwise an erasure would report success, having looked under no tenant.
     if principal.generation.bundle.policy.tenants.is_some() && principal.caller.tenant.is_none() {
-        return Err(ApiError::invalid("name the user's tenant in `x-signalbox-tenant`"));
+        return Err(ApiError::invalid(
+            "name the user's tenant in `x-signalbox-tenant`",
+        ));
     }
-    Ok(Caller { tenant: principal.caller.tenant.clone(), user: Some(user) })
+    Ok(Caller {
+        tenant: principal.caller.tenant.clone(),
+        user: Some(user),
+    })
 }
 
 fn unavailable(error: signalbox_state::Error) -> Refusal {
@@ -118,7 +154,11 @@ async fn list_memory(
     principal: Principal,
     Path(user): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
-    let listed = principal.generation.memory(&sidecar.state).list(&owner(&principal, user)?).await;
+    let listed = principal
+        .generation
+        .memory(&sidecar.state)
+        .list(&owner(&principal, user)?)
+        .await;
     Ok(Json(json!({"conversations": listed.map_err(unavailable)?})))
 }
 
@@ -127,6 +167,10 @@ async fn erase_memory(
     principal: Principal,
     Path(user): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
-    let erased = principal.generation.memory(&sidecar.state).erase(&owner(&principal, user)?).await;
+    let erased = principal
+        .generation
+        .memory(&sidecar.state)
+        .erase(&owner(&principal, user)?)
+        .await;
     Ok(Json(json!({"erased": erased.map_err(unavailable)?})))
 }

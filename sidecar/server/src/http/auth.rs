@@ -24,7 +24,11 @@ impl Principal {
     /// The named tenant's grants. A caller that names none may use everything.
     pub fn grants(&self) -> Grants<'_> {
         let tenants = self.generation.bundle.policy.tenants.as_ref();
-        Grants(tenants.zip(self.caller.tenant.as_ref()).and_then(|(tenants, name)| tenants.get(name)))
+        Grants(
+            tenants
+                .zip(self.caller.tenant.as_ref())
+                .and_then(|(tenants, name)| tenants.get(name)),
+        )
     }
 
     /// The caller as the tool executor knows callers.
@@ -36,13 +40,28 @@ impl Principal {
 impl FromRequestParts<Arc<Sidecar>> for Principal {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, sidecar: &Arc<Sidecar>) -> Result<Self, ApiError> {
-        let named = |name| parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-        let caller = Caller { tenant: named(TENANT_HEADER), user: named("x-signalbox-user") };
+    async fn from_request_parts(
+        parts: &mut Parts,
+        sidecar: &Arc<Sidecar>,
+    ) -> Result<Self, ApiError> {
+        let named = |name| {
+            parts
+                .headers
+                .get(name)
+                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let caller = Caller {
+            tenant: named(TENANT_HEADER),
+            user: named("x-signalbox-user"),
+        };
         let generation = sidecar.current();
         if caller.tenant.is_some() {
             Grants::of(&generation.bundle.policy, caller.tenant.as_deref())?;
         }
-        Ok(Self { caller, traceparent: named("traceparent"), generation })
+        Ok(Self {
+            caller,
+            traceparent: named("traceparent"),
+            generation,
+        })
     }
 }

@@ -19,7 +19,12 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
-        Self { status, code, message: message.to_string(), retry_after: None }
+        Self {
+            status,
+            code,
+            message: message.to_string(),
+            retry_after: None,
+        }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -32,16 +37,33 @@ impl ApiError {
 }
 
 impl From<Refusal> for ApiError {
-    fn from(Refusal { cause, message, retry_after }: Refusal) -> Self {
-        let status = StatusCode::from_u16(cause.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Self { status, code: cause.code(), message, retry_after }
+    fn from(
+        Refusal {
+            cause,
+            message,
+            retry_after,
+        }: Refusal,
+    ) -> Self {
+        let status =
+            StatusCode::from_u16(cause.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self {
+            status,
+            code: cause.code(),
+            message,
+            retry_after,
+        }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let retry_after = self.retry_after.map(|seconds| [(RETRY_AFTER, seconds)]);
-        (self.status, retry_after, Json(json!({"error": {"code": self.code, "message": self.message}}))).into_response()
+        (
+            self.status,
+            retry_after,
+            Json(json!({"error": {"code": self.code, "message": self.message}})),
+        )
+            .into_response()
     }
 }
 

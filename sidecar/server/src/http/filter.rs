@@ -37,8 +37,12 @@ async fn manifest(
     Extension(operations): Operating,
     request: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let running = header(&request, "if-none-match").unwrap_or_default().trim_matches('"');
-    if let Some((proxy, worker)) = header(&request, headers::PROXY).zip(header(&request, headers::WORKER)) {
+    let running = header(&request, "if-none-match")
+        .unwrap_or_default()
+        .trim_matches('"');
+    if let Some((proxy, worker)) =
+        header(&request, headers::PROXY).zip(header(&request, headers::WORKER))
+    {
         sidecar.proxies.saw(proxy, worker, running);
     }
     let (generation, since) = operations.rollout.offer(&sidecar);
@@ -47,7 +51,11 @@ async fn manifest(
         return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
     let manifest = serde_json::from_slice(&package.manifest).map_err(ApiError::invalid)?;
-    Ok(([(ETAG, format!("\"{}\"", package.id))], Json(Offer { since, manifest })).into_response())
+    Ok((
+        [(ETAG, format!("\"{}\"", package.id))],
+        Json(Offer { since, manifest }),
+    )
+        .into_response())
 }
 
 async fn chunk(State(sidecar): Shared, Path(digest): Path<String>) -> Result<Bytes, ApiError> {
@@ -61,12 +69,26 @@ async fn decide(
     request: HeaderMap,
     Json(question): Json<Callout>,
 ) -> Result<Json<Decision>, ApiError> {
-    let generation =
-        sidecar.find(|generation| (generation.bundle.id == question.bundle).then(|| Arc::clone(generation)));
+    let generation = sidecar.find(|generation| {
+        (generation.bundle.id == question.bundle).then(|| Arc::clone(generation))
+    });
     let generation = generation.ok_or_else(|| {
-        ApiError::new(StatusCode::CONFLICT, "unknown_bundle", "this sidecar does not have that bundle")
+        ApiError::new(
+            StatusCode::CONFLICT,
+            "unknown_bundle",
+            "this sidecar does not have that bundle",
+        )
     })?;
-    Ok(Json(callout::decide(&sidecar, &generation, question, header(&request, "traceparent"), Effects::All).await))
+    Ok(Json(
+        callout::decide(
+            &sidecar,
+            &generation,
+            question,
+            header(&request, "traceparent"),
+            Effects::All,
+        )
+        .await,
+    ))
 }
 
 async fn report(
@@ -76,13 +98,23 @@ async fn report(
     body: Bytes,
 ) -> Result<StatusCode, ApiError> {
     // The encoding does not describe itself, so another version's report would be misread.
-    if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION) {
-        return Err(ApiError::invalid(format!("this sidecar speaks protocol {VERSION}")));
+    if header(&request, headers::PROTOCOL).and_then(|version| version.parse().ok()) != Some(VERSION)
+    {
+        return Err(ApiError::invalid(format!(
+            "this sidecar speaks protocol {VERSION}"
+        )));
     }
-    let Report { settlement, records, lost, held } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
+    let Report {
+        settlement,
+        records,
+        lost,
+        held,
+    } = postcard::from_bytes(&body).map_err(ApiError::invalid)?;
     callout::settle(&sidecar, settlement).await;
     sidecar.fleet.renew(held).await;
-    operations.decisions.add(records, &sidecar.current().bundle.policy);
+    operations
+        .decisions
+        .add(records, &sidecar.current().bundle.policy);
     metrics::RECORDS_LOST.inc_by(lost);
     Ok(StatusCode::NO_CONTENT)
 }

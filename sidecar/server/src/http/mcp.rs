@@ -9,8 +9,9 @@ use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use axum::routing::any;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -31,15 +32,22 @@ pub fn routes() -> Router<Arc<Sidecar>> {
     Router::new().route("/mcp", any(serve))
 }
 
-async fn serve(State(sidecar): Shared, principal: Principal, request: Request) -> impl IntoResponse {
+async fn serve(
+    State(sidecar): Shared,
+    principal: Principal,
+    request: Request,
+) -> impl IntoResponse {
     let server = Arc::new(Server { sidecar, principal });
-    // The check of `Host` guards servers that ask for no token, and would refuse every name in a mesh.
+    // The check of `Host` guards servers that ask for no token, and would refuse every name in a
+    // mesh.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .disable_allowed_hosts();
     let sessions = Arc::new(NeverSessionManager::default());
-    StreamableHttpService::new(move || Ok(Arc::clone(&server)), sessions, config).handle(request).await
+    StreamableHttpService::new(move || Ok(Arc::clone(&server)), sessions, config)
+        .handle(request)
+        .await
 }
 
 struct Server {
@@ -55,31 +63,55 @@ struct Search {
 }
 
 impl Server {
-    /// Each granted knowledge base, with the name of the tool that searches it. A descriptor keeps its name.
+    /// Each granted knowledge base, with the name of the tool that searches it. A descriptor keeps
+    /// its name.
     fn searches(&self) -> impl Iterator<Item = (String, &str, &Arc<KnowledgeBase>)> {
         let generation = &self.principal.generation;
-        let granted = generation.knowledge.iter().filter(|(name, _)| self.principal.grants().knowledge(name).is_ok());
+        let granted = generation
+            .knowledge
+            .iter()
+            .filter(|(name, _)| self.principal.grants().knowledge(name).is_ok());
         let named = granted.map(|(name, base)| (format!("search_{name}"), name.as_str(), base));
         named.filter(|(tool, ..)| generation.project.tools.get(tool).is_none())
     }
 
-    async fn search(&self, base: &KnowledgeBase, arguments: Value) -> Result<Value, (Status, String)> {
+    async fn search(
+        &self,
+        base: &KnowledgeBase,
+        arguments: Value,
+    ) -> Result<Value, (Status, String)> {
         let invalid = |cause: String| (Status::InvalidArguments, cause);
-        let Search { query, k } = serde_json::from_value(arguments).map_err(|error| invalid(error.to_string()))?;
+        let Search { query, k } =
+            serde_json::from_value(arguments).map_err(|error| invalid(error.to_string()))?;
         let k = k.unwrap_or(DEFAULT_PASSAGES);
         if !(1..=MAX_PASSAGES).contains(&k) {
-            return Err(invalid(format!("`k` is {k}; expected 1 to {MAX_PASSAGES}.")));
+            return Err(invalid(format!(
+                "`k` is {k}; expected 1 to {MAX_PASSAGES}."
+            )));
         }
         let (snapshot, tenant) = (base.current(), self.principal.caller.tenant.clone());
         let version = snapshot.version().to_owned();
         let search = move || {
-            let options = RetrievalOptions { k, ..RetrievalOptions::default() };
-            snapshot.passages(&Query { tenant: tenant.as_deref(), ..Query::new(&query, &options) })
+            let options = RetrievalOptions {
+                k,
+                ..RetrievalOptions::default()
+            };
+            snapshot.passages(&Query {
+                tenant: tenant.as_deref(),
+                ..Query::new(&query, &options)
+            })
         };
-        let hits = self.sidecar.compute(search).await.map_err(|refusal| (Status::Overloaded, refusal.message))?;
+        let hits = self
+            .sidecar
+            .compute(search)
+            .await
+            .map_err(|refusal| (Status::Overloaded, refusal.message))?;
         let hits = hits.map_err(|error| {
             tracing::error!("a search over MCP failed: {error}");
-            (Status::Unavailable, "The knowledge base cannot be searched.".to_owned())
+            (
+                Status::Unavailable,
+                "The knowledge base cannot be searched.".to_owned(),
+            )
         })?;
         let hits = hits
             .iter()
@@ -88,9 +120,23 @@ impl Server {
     }
 }
 
-fn describe(name: String, description: String, schema: &Value, writes: bool, idempotent: bool) -> Tool {
-    let mut tool = Tool::new(name, description, schema.as_object().cloned().unwrap_or_else(JsonObject::new));
-    tool.annotations = Some(ToolAnnotations::new().read_only(!writes).idempotent(idempotent));
+fn describe(
+    name: String,
+    description: String,
+    schema: &Value,
+    writes: bool,
+    idempotent: bool,
+) -> Tool {
+    let mut tool = Tool::new(
+        name,
+        description,
+        schema.as_object().cloned().unwrap_or_else(JsonObject::new),
+    );
+    tool.annotations = Some(
+        ToolAnnotations::new()
+            .read_only(!writes)
+            .idempotent(idempotent),
+    );
     tool
 }
 
@@ -106,7 +152,13 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let caller = self.principal.tool_caller();
-        let usable = self.principal.generation.project.tools.tools().filter(|tool| tool.is_usable_by(&caller));
+        let usable = self
+            .principal
+            .generation
+            .project
+            .tools
+            .tools()
+            .filter(|tool| tool.is_usable_by(&caller));
         let tools = usable.map(|tool| {
             describe(
                 tool.name().into(),
@@ -133,7 +185,9 @@ impl ServerHandler for Server {
                 true,
             )
         });
-        Ok(ListToolsResult::with_all_items(tools.chain(searches).collect()))
+        Ok(ListToolsResult::with_all_items(
+            tools.chain(searches).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -149,12 +203,30 @@ impl ServerHandler for Server {
                 Err((status, error)) => json!({"status": status, "data": {"error": error}}),
             },
             None => {
-                let idempotency_key = context.meta.get("idempotency_key").and_then(Value::as_str).map(str::to_owned);
-                let call = Call { idempotency_key, ..Call::new(request.name, arguments) };
-                self.sidecar.executor.call(call, &self.principal.tool_caller()).await.for_model()
+                let idempotency_key = context
+                    .meta
+                    .get("idempotency_key")
+                    .and_then(Value::as_str)
+                    .map(str::to_owned);
+                let call = Call {
+                    idempotency_key,
+                    ..Call::new(request.name, arguments)
+                };
+                self.sidecar
+                    .executor
+                    .call(call, &self.principal.tool_caller())
+                    .await
+                    .for_model()
             }
         };
-        let went_well = [Status::Ok, Status::Pending].iter().any(|status| result["status"] == status.as_str());
-        Ok(if went_well { CallToolResult::structured(result) } else { CallToolResult::structured_error(result) }.into())
+        let went_well = [Status::Ok, Status::Pending]
+            .iter()
+            .any(|status| result["status"] == status.as_str());
+        Ok(if went_well {
+            CallToolResult::structured(result)
+        } else {
+            CallToolResult::structured_error(result)
+        }
+        .into())
     }
 }

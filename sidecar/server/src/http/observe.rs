@@ -34,10 +34,15 @@ pub async fn observe(route: MatchedPath, mut request: Request, next: Next) -> Re
     );
     crate::telemetry::join(&span, request.headers_mut());
     let response = next.run(request).instrument(span.clone()).await;
-    span.record("http.response.status_code", i64::from(response.status().as_u16()));
+    span.record(
+        "http.response.status_code",
+        i64::from(response.status().as_u16()),
+    );
     if response.status().is_server_error() {
         span.record("otel.status_code", "error");
     }
-    API_DURATION.with_label_values(&[route, response.status().as_str()]).observe(started.elapsed().as_secs_f64());
+    API_DURATION
+        .with_label_values(&[route, response.status().as_str()])
+        .observe(started.elapsed().as_secs_f64());
     response
 }

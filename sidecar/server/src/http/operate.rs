@@ -35,7 +35,11 @@ pub type Operating = Extension<Arc<Operations>>;
 impl Operations {
     pub async fn start(sidecar: &Sidecar) -> Result<Arc<Self>> {
         let rollout = Rollout::join(sidecar).await;
-        Ok(Arc::new(Self { decisions: Decisions::from_environment()?, rollout, is_draining: false.into() }))
+        Ok(Arc::new(Self {
+            decisions: Decisions::from_environment()?,
+            rollout,
+            is_draining: false.into(),
+        }))
     }
 }
 
@@ -57,8 +61,9 @@ pub async fn readiness(Extension(operations): Operating) -> (StatusCode, &'stati
 
 async fn status(State(sidecar): Shared, Extension(operations): Operating) -> Json<Value> {
     let generation = sidecar.current();
-    let proxies = (sidecar.proxies.census().into_iter())
-        .map(|((proxy, bundle), workers)| json!({"proxy": proxy, "bundle": bundle, "workers": workers}));
+    let proxies = (sidecar.proxies.census().into_iter()).map(
+        |((proxy, bundle), workers)| json!({"proxy": proxy, "bundle": bundle, "workers": workers}),
+    );
     let knowledge = generation.knowledge.iter().map(
         |(name, base)| json!({"name": name, "version": base.current().version(), "build_error": base.build_error()}),
     );
@@ -110,7 +115,11 @@ async fn decisions(
             && fits(&wanted.trace_id, &it.trace_id)
             && (it.fault.is_some() || !wanted.faults_only)
     };
-    Ok(Json(Found { decisions: operations.decisions.find(wanted.limit.unwrap_or(DEFAULT_DECISIONS), is_wanted) }))
+    Ok(Json(Found {
+        decisions: operations
+            .decisions
+            .find(wanted.limit.unwrap_or(DEFAULT_DECISIONS), is_wanted),
+    }))
 }
 
 #[derive(Deserialize)]
@@ -121,9 +130,15 @@ struct PinRequest {
 
 type Steered = Result<Json<Value>, ApiError>;
 
-async fn pin(State(sidecar): Shared, Extension(operations): Operating, Json(request): Json<PinRequest>) -> Steered {
+async fn pin(
+    State(sidecar): Shared,
+    Extension(operations): Operating,
+    Json(request): Json<PinRequest>,
+) -> Steered {
     if !sidecar.held().contains(&request.bundle) {
-        return Err(ApiError::not_found("this replica does not hold that bundle; GET /v1/status lists those it does"));
+        return Err(ApiError::not_found(
+            "this replica does not hold that bundle; GET /v1/status lists those it does",
+        ));
     }
     steer(&sidecar, &operations, Some(request.bundle)).await
 }
@@ -135,13 +150,23 @@ async fn unpin(State(sidecar): Shared, Extension(operations): Operating) -> Stee
 /// Pins the bundle before the config's own, so a repeated request changes nothing more.
 async fn roll_back(State(sidecar): Shared, Extension(operations): Operating) -> Steered {
     let previous = sidecar.held().into_iter().nth(1);
-    let previous =
-        previous.ok_or_else(|| ApiError::not_found("this replica holds no earlier bundle; revert the config"))?;
+    let previous = previous.ok_or_else(|| {
+        ApiError::not_found("this replica holds no earlier bundle; revert the config")
+    })?;
     steer(&sidecar, &operations, Some(previous)).await
 }
 
 async fn steer(sidecar: &Sidecar, operations: &Operations, bundle: Option<String>) -> Steered {
-    let unshared = |error| Refusal::new(Cause::Unavailable, format!("the other replicas cannot be told: {error}"));
-    operations.rollout.pin(sidecar, bundle).await.map_err(unshared)?;
+    let unshared = |error| {
+        Refusal::new(
+            Cause::Unavailable,
+            format!("the other replicas cannot be told: {error}"),
+        )
+    };
+    operations
+        .rollout
+        .pin(sidecar, bundle)
+        .await
+        .map_err(unshared)?;
     Ok(Json(bundles(sidecar, operations)))
 }

@@ -22,7 +22,10 @@ const INTRODUCTION: &str = "This is Signalbox's built-in responder, not a model.
 
 pub fn routes() -> Router<Arc<Sidecar>> {
     let route = |router: Router<_>, api: Api| {
-        router.route(&[BUILTIN_PATH, api.endpoint()].concat(), post(async move |body| respond(api, body)))
+        router.route(
+            &[BUILTIN_PATH, api.endpoint()].concat(),
+            post(async move |body| respond(api, body)),
+        )
     };
     [Api::Chat, Api::Responses, Api::Messages]
         .into_iter()
@@ -31,7 +34,8 @@ pub fn routes() -> Router<Arc<Sidecar>> {
 }
 
 fn respond(api: Api, body: Bytes) -> Result<impl IntoResponse, ApiError> {
-    let document = Document::parse(&body, Limits::default().max_json_depth).map_err(ApiError::invalid)?;
+    let document =
+        Document::parse(&body, Limits::default().max_json_depth).map_err(ApiError::invalid)?;
     let conversation = Conversation::read(&document, api).map_err(ApiError::invalid)?;
     let (question, _) = conversation.question();
     let quotes: String = (1..)
@@ -42,7 +46,20 @@ fn respond(api: Api, body: Bytes) -> Result<impl IntoResponse, ApiError> {
         "" => format!("{INTRODUCTION} No passages were retrieved for this question."),
         quotes => format!("{INTRODUCTION} A model would answer from these passages:{quotes}"),
     };
-    let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let reply = Answer { api, stream: conversation.stream, model: "signalbox-responder", text: &text, created }.reply();
-    Ok((AppendHeaders(reply.headers), axum::body::Body::from(reply.body)))
+    let created = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    let reply = Answer {
+        api,
+        stream: conversation.stream,
+        model: "signalbox-responder",
+        text: &text,
+        created,
+    }
+    .reply();
+    Ok((
+        AppendHeaders(reply.headers),
+        axum::body::Body::from(reply.body),
+    ))
 }

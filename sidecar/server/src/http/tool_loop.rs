@@ -24,12 +24,18 @@ use crate::callout::{Search, limits, tickets, tool_caller};
 use crate::sidecar::{Generation, Sidecar};
 
 pub fn routes() -> Router<Arc<Sidecar>> {
-    [Api::Chat, Api::Responses, Api::Messages].into_iter().fold(Router::new(), |router, api| {
-        let handler = async move |State(sidecar): Shared, request: Request| {
-            respond(serve(sidecar, api, request).await.unwrap_or_else(|why| Reply::refusal(api, &why).into()))
-        };
-        router.route(&[LOOP_PATH, api.endpoint()].concat(), post(handler))
-    })
+    [Api::Chat, Api::Responses, Api::Messages]
+        .into_iter()
+        .fold(Router::new(), |router, api| {
+            let handler = async move |State(sidecar): Shared, request: Request| {
+                respond(
+                    serve(sidecar, api, request)
+                        .await
+                        .unwrap_or_else(|why| Reply::refusal(api, &why).into()),
+                )
+            };
+            router.route(&[LOOP_PATH, api.endpoint()].concat(), post(handler))
+        })
 }
 
 async fn serve(sidecar: Arc<Sidecar>, api: Api, request: Request) -> Result<Response, Refusal> {
@@ -38,24 +44,44 @@ async fn serve(sidecar: Arc<Sidecar>, api: Api, request: Request) -> Result<Resp
     let shown = header(&head.headers, headers::TICKET).unwrap_or_default();
     let ticket = tickets(&sidecar)?.open(shown, signalbox_agent::now())?;
     let found = sidecar.find(|generation| {
-        let route = generation.project.loops.get(&ticket.route).filter(|_| generation.bundle.id == ticket.bundle)?;
+        let route = generation
+            .project
+            .loops
+            .get(&ticket.route)
+            .filter(|_| generation.bundle.id == ticket.bundle)?;
         Some((Arc::clone(generation), Arc::clone(route)))
     });
-    let (generation, route) =
-        found.ok_or_else(|| Refusal::new(Cause::Unavailable, "this sidecar does not have the request's bundle"))?;
+    let (generation, route) = found.ok_or_else(|| {
+        Refusal::new(
+            Cause::Unavailable,
+            "this sidecar does not have the request's bundle",
+        )
+    })?;
     let policy = &generation.bundle.policy;
     let body = axum::body::to_bytes(body, policy.limits.max_body_bytes).await;
-    let body = body.map_err(|_| Refusal::new(Cause::InvalidRequest, "the body is too large, or was cut off"))?;
+    let body = body.map_err(|_| {
+        Refusal::new(
+            Cause::InvalidRequest,
+            "the body is too large, or was cut off",
+        )
+    })?;
     ticket.admit(api, &body)?;
 
     let grants = Grants::of(policy, ticket.caller.tenant.as_deref())?;
     let loops = Arc::clone(&sidecar.loops);
     let job = Job {
         route,
-        memory: generation.project.config.routes[ticket.route].memory.then(|| generation.memory(&sidecar.state)),
+        memory: generation.project.config.routes[ticket.route]
+            .memory
+            .then(|| generation.memory(&sidecar.state)),
         caller: tool_caller(&ticket.caller, grants, header(&head.headers, "traceparent")),
         ticket: ticket.clone(),
-        host: Box::new(Surroundings { sidecar, generation, ticket, query: head.uri.query().map(str::to_owned) }),
+        host: Box::new(Surroundings {
+            sidecar,
+            generation,
+            ticket,
+            query: head.uri.query().map(str::to_owned),
+        }),
         headers: head.headers,
     };
     Ok(loops.serve(job, body).await)
@@ -66,7 +92,11 @@ fn respond(Response { reply, rest }: Response) -> axum::response::Response {
         Some(rest) => Body::from_stream(stream::iter([reply.body]).chain(rest).map(Ok::<_, !>)),
         None => Body::from(reply.body),
     };
-    (StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY), AppendHeaders(reply.headers), body)
+    (
+        StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY),
+        AppendHeaders(reply.headers),
+        body,
+    )
         .into_response()
 }
 
@@ -89,11 +119,20 @@ impl Host for Surroundings {
     }
 
     fn masker(&self, upstream: &Upstream) -> Option<Masker> {
-        Masker::new(&upstream.mask, &self.sidecar.token, self.ticket.caller.tenant.as_deref())
+        Masker::new(
+            &upstream.mask,
+            &self.sidecar.token,
+            self.ticket.caller.tenant.as_deref(),
+        )
     }
 
     fn request(&self, upstream: &Upstream, api: Api) -> Result<reqwest::RequestBuilder, String> {
-        let request = self.sidecar.models.request(&self.generation.project, upstream, api, self.query.as_deref());
+        let request = self.sidecar.models.request(
+            &self.generation.project,
+            upstream,
+            api,
+            self.query.as_deref(),
+        );
         request.map_err(|error| format!("cannot be called: {error:#}"))
     }
 
@@ -107,9 +146,21 @@ impl Host for Surroundings {
     }
 
     async fn ground(&self) -> Result<Grounding, Refusal> {
-        let Ticket { route, query, entropy, caller, kb_version, .. } = &self.ticket;
-        let search =
-            Search { route: *route, query: query.clone(), entropy: *entropy, caller, version: kb_version.as_deref() };
+        let Ticket {
+            route,
+            query,
+            entropy,
+            caller,
+            kb_version,
+            ..
+        } = &self.ticket;
+        let search = Search {
+            route: *route,
+            query: query.clone(),
+            entropy: *entropy,
+            caller,
+            version: kb_version.as_deref(),
+        };
         search.run(&self.sidecar, &self.generation).await
     }
 }

@@ -43,16 +43,33 @@ struct Listing {
 }
 
 fn definitions<'a>(tools: impl IntoIterator<Item = &'a Arc<Tool>>) -> Json<Listing> {
-    Json(Listing { tools: tools.into_iter().map(|tool| tool.definition()).collect() })
+    Json(Listing {
+        tools: tools.into_iter().map(|tool| tool.definition()).collect(),
+    })
 }
 
 async fn list(State(sidecar): Shared, principal: Principal) -> Json<Listing> {
     let caller = principal.tool_caller();
-    definitions(sidecar.executor.registry().tools().filter(|tool| tool.is_usable_by(&caller)))
+    definitions(
+        sidecar
+            .executor
+            .registry()
+            .tools()
+            .filter(|tool| tool.is_usable_by(&caller)),
+    )
 }
 
-async fn select(State(sidecar): Shared, principal: Principal, Json(request): Json<SelectRequest>) -> Json<Listing> {
-    definitions(&sidecar.executor.select(&request.query, request.k, &principal.tool_caller()).await)
+async fn select(
+    State(sidecar): Shared,
+    principal: Principal,
+    Json(request): Json<SelectRequest>,
+) -> Json<Listing> {
+    definitions(
+        &sidecar
+            .executor
+            .select(&request.query, request.k, &principal.tool_caller())
+            .await,
+    )
 }
 
 /// Every outcome is a 200, so that no proxy or client library retries a write by itself.
@@ -63,12 +80,18 @@ async fn call(
     headers: HeaderMap,
     Json(request): Json<CallRequest>,
 ) -> Json<Outcome> {
-    let in_header = || headers.get("idempotency-key").map(|key| key.as_bytes().escape_ascii().to_string());
+    let in_header = || {
+        headers
+            .get("idempotency-key")
+            .map(|key| key.as_bytes().escape_ascii().to_string())
+    };
     let call = Call {
         tool,
         arguments: request.arguments.unwrap_or_else(|| json!({})),
         idempotency_key: request.idempotency_key.or_else(in_header),
-        deadline: request.timeout_ms.map(|ms| Instant::now() + Duration::from_millis(ms.into())),
+        deadline: request
+            .timeout_ms
+            .map(|ms| Instant::now() + Duration::from_millis(ms.into())),
     };
     Json(sidecar.executor.call(call, &principal.tool_caller()).await)
 }

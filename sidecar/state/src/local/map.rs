@@ -28,7 +28,8 @@ impl Map {
     pub fn set(&mut self, name: &str, value: &[u8], expires: Instant) {
         self.remove(name);
         self.size += weight(name, value);
-        self.fields.insert(name.to_owned(), (Bytes::copy_from_slice(value), expires));
+        self.fields
+            .insert(name.to_owned(), (Bytes::copy_from_slice(value), expires));
         self.by_expiry.insert((expires, name.to_owned()));
     }
 
@@ -40,15 +41,24 @@ impl Map {
     }
 
     pub fn remove_expired(&mut self, now: Instant) {
-        while let Some((_, name)) = self.by_expiry.first().filter(|(expires, _)| *expires <= now).cloned() {
+        while let Some((_, name)) = self
+            .by_expiry
+            .first()
+            .filter(|(expires, _)| *expires <= now)
+            .cloned()
+        {
             self.remove(&name);
         }
     }
 
     /// The fields that have not expired, sorted by name.
     pub fn live(&self, now: Instant) -> Vec<(String, Bytes)> {
-        let live = self.fields.iter().filter(|(_, (_, expires))| *expires > now);
-        live.map(|(name, (value, _))| (name.clone(), value.clone())).collect()
+        let live = self
+            .fields
+            .iter()
+            .filter(|(_, (_, expires))| *expires > now);
+        live.map(|(name, (value, _))| (name.clone(), value.clone()))
+            .collect()
     }
 
     /// When the last field expires, if there is any.
@@ -62,6 +72,10 @@ impl Map {
 
     /// The size that it would have with `name` set to `value`.
     pub fn size_with(&self, name: &str, value: &[u8]) -> usize {
-        self.size + weight(name, value) - self.fields.get(name).map_or(0, |(old, _)| weight(name, old))
+        self.size + weight(name, value)
+            - self
+                .fields
+                .get(name)
+                .map_or(0, |(old, _)| weight(name, old))
     }
 }

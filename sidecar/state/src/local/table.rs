@@ -1,6 +1,7 @@
 //! Expiring rows within a memory budget for each family of keys.
 //!
-//! A cache crate would not do: it may evict any row, and an evicted idempotency key is a duplicated write.
+//! A cache crate would not do: it may evict any row, and an evicted idempotency key is a duplicated
+//! write.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,7 +14,8 @@ use crate::store::Error;
 
 /// What one row costs beyond its key and value.
 const ROW_OVERHEAD: usize = 192;
-/// Each write clears away this many expired rows: more than it adds, and too few to hold the lock for long.
+/// Each write clears away this many expired rows: more than it adds, and too few to hold the lock
+/// for long.
 const SWEPT_PER_WRITE: usize = 4;
 
 pub(super) struct Row<T> {
@@ -46,11 +48,18 @@ fn weight(key: &str, size: usize) -> usize {
 
 impl<T> Table<T> {
     pub fn new(budget: usize) -> Self {
-        Self { families: HashMap::new(), budget }
+        Self {
+            families: HashMap::new(),
+            budget,
+        }
     }
 
     pub fn get(&self, key: &str, now: Instant) -> Option<&Row<T>> {
-        self.families.get(family_of(key))?.rows.get(key).filter(|row| row.expires > now)
+        self.families
+            .get(family_of(key))?
+            .rows
+            .get(key)
+            .filter(|row| row.expires > now)
     }
 
     /// Gives back the row's value, even if it has expired.
@@ -85,13 +94,19 @@ impl<T> Table<T> {
     }
 
     fn family(&mut self, key: &str) -> &mut Family<T> {
-        self.families.entry(family_of(key).to_owned()).or_insert_with(Family::new)
+        self.families
+            .entry(family_of(key).to_owned())
+            .or_insert_with(Family::new)
     }
 }
 
 impl<T> Family<T> {
     fn new() -> Self {
-        Self { rows: HashMap::new(), queues: Default::default(), used: 0 }
+        Self {
+            rows: HashMap::new(),
+            queues: Default::default(),
+            used: 0,
+        }
     }
 
     fn used_without(&self, key: &str) -> usize {
@@ -106,12 +121,21 @@ impl<T> Family<T> {
     }
 
     fn remove_expired(&mut self, now: Instant) -> bool {
-        let expired = self.queues.iter().filter_map(BTreeSet::first).find(|(expires, _)| *expires <= now).cloned();
+        let expired = self
+            .queues
+            .iter()
+            .filter_map(BTreeSet::first)
+            .find(|(expires, _)| *expires <= now)
+            .cloned();
         expired.map(|(_, key)| self.remove(&key)).is_some()
     }
 
     fn remove_droppable(&mut self) -> bool {
         let [_, droppable] = &self.queues;
-        droppable.first().cloned().map(|(_, key)| self.remove(&key)).is_some()
+        droppable
+            .first()
+            .cloned()
+            .map(|(_, key)| self.remove(&key))
+            .is_some()
     }
 }

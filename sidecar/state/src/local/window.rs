@@ -20,13 +20,26 @@ struct Slot {
 impl Window {
     /// A copy without the slots that have expired.
     pub fn live(&self, now: Instant) -> Self {
-        Self(self.0.iter().filter(|slot| slot.expires > now).copied().collect())
+        Self(
+            self.0
+                .iter()
+                .filter(|slot| slot.expires > now)
+                .copied()
+                .collect(),
+        )
     }
 
     /// How long until `cost` fits, unless it fits now.
     pub fn wait(&self, limit: &Limit<'_>, cost: u64, now: Instant) -> Option<Duration> {
-        let needed = self.0.iter().map(|slot| u128::from(slot.cost)).sum::<u128>() + u128::from(cost.max(1));
-        let mut excess = needed.checked_sub(limit.limit.into()).filter(|excess| *excess > 0)?;
+        let needed = self
+            .0
+            .iter()
+            .map(|slot| u128::from(slot.cost))
+            .sum::<u128>()
+            + u128::from(cost.max(1));
+        let mut excess = needed
+            .checked_sub(limit.limit.into())
+            .filter(|excess| *excess > 0)?;
         let freeing = self.0.iter().find(|slot| {
             excess = excess.saturating_sub(slot.cost.into());
             excess == 0
@@ -38,9 +51,17 @@ impl Window {
         let expires = now + length;
         match self.0.last_mut() {
             Some(slot) if now - slot.opened < length / SLOTS => {
-                *slot = Slot { expires, cost: slot.cost.saturating_add(cost), ..*slot };
+                *slot = Slot {
+                    expires,
+                    cost: slot.cost.saturating_add(cost),
+                    ..*slot
+                };
             }
-            _ => self.0.push(Slot { opened: now, expires, cost }),
+            _ => self.0.push(Slot {
+                opened: now,
+                expires,
+                cost,
+            }),
         }
     }
 

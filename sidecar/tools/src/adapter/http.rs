@@ -41,8 +41,8 @@ pub(crate) struct Http {
     /// Headers. One whose argument is absent is left out.
     #[serde(default)]
     pub headers: BTreeMap<String, Template>,
-    /// Arguments that no placeholder takes go in the body: by default JSON for POST, PUT and PATCH. Without a body
-    /// they go in the query.
+    /// Arguments that no placeholder takes go in the body: by default JSON for POST, PUT and PATCH.
+    /// Without a body they go in the query.
     pub body: Option<Body>,
     /// How a 202 is followed.
     #[serde(default)]
@@ -154,7 +154,11 @@ struct Poll {
 
 impl Default for Poll {
     fn default() -> Self {
-        Self { enabled: true, interval_ms: 200, unfinished: BTreeMap::new() }
+        Self {
+            enabled: true,
+            interval_ms: 200,
+            unfinished: BTreeMap::new(),
+        }
     }
 }
 
@@ -166,48 +170,105 @@ impl Http {
 
     pub(super) fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
         check_origin(&self.url, "http/url")?;
-        let has_fragment = self.url.parts().iter().any(|part| matches!(part, Part::Text(text) if text.contains('#')));
-        ensure(!has_fragment, "http/url", "what follows `#` is never sent; write `%23`")?;
+        let has_fragment = self
+            .url
+            .parts()
+            .iter()
+            .any(|part| matches!(part, Part::Text(text) if text.contains('#')));
+        ensure(
+            !has_fragment,
+            "http/url",
+            "what follows `#` is never sent; write `%23`",
+        )?;
         for name in self.url.arguments() {
-            let cause = format!("`{name}` is in the URL, so it must be required; an optional one goes under `query`");
+            let cause = format!(
+                "`{name}` is in the URL, so it must be required; an optional one goes under `query`"
+            );
             ensure(spec.requires(name), "http/url", cause)?;
         }
         check_headers(&self.headers, "http/headers")?;
-        ensure(self.poll.interval_ms >= 10, "http/poll/interval_ms", "`interval_ms` must be at least 10")?;
+        ensure(
+            self.poll.interval_ms >= 10,
+            "http/poll/interval_ms",
+            "`interval_ms` must be at least 10",
+        )?;
         match &self.body {
-            Some(Body { argument: Some(name), .. }) => spec.ensure_argument(name, "http/body/argument"),
-            Some(body) => ensure(body.format != Format::Text, "http/body", "a text body needs `argument`"),
+            Some(Body {
+                argument: Some(name),
+                ..
+            }) => spec.ensure_argument(name, "http/body/argument"),
+            Some(body) => ensure(
+                body.format != Format::Text,
+                "http/body",
+                "a text body needs `argument`",
+            ),
             None => Ok(()),
         }
     }
 
     /// Whether a placeholder takes this argument.
     pub fn places(&self, argument: &str) -> bool {
-        let templates = self.query.values().chain(self.headers.values()).chain([&self.url]);
-        templates.flat_map(Template::arguments).any(|name| name == argument)
+        let templates = self
+            .query
+            .values()
+            .chain(self.headers.values())
+            .chain([&self.url]);
+        templates
+            .flat_map(Template::arguments)
+            .any(|name| name == argument)
     }
 
     pub fn has_body(&self) -> bool {
-        self.body.as_ref().map_or(self.method.expects_a_body(), |body| body.format != Format::Empty)
+        self.body
+            .as_ref()
+            .map_or(self.method.expects_a_body(), |body| {
+                body.format != Format::Empty
+            })
     }
 }
 
 /// Checks that scheme, host and port are all written out before the first placeholder.
 pub(super) fn check_origin(url: &Template, pointer: &str) -> Result<(), Flaw> {
-    let ends_origin = url.prefix().split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?']));
-    ensure(url.is_literal() || ends_origin, pointer, "a placeholder cannot stand in a URL's host or port")?;
-    let origin = Url::parse(url.prefix()).map_err(|error| Flaw::new(pointer, format!("this is not a URL: {error}")))?;
-    let has_host = url.prefix().split_once("://").is_some_and(|(_, rest)| !rest.starts_with(['/', '\\', '?']));
-    ensure(has_host && ["http", "https"].contains(&origin.scheme()), pointer, "the URL must start `http(s)://host`")?;
-    ensure(origin.password().is_none(), pointer, "a URL holds no password; send `{$credential}` in a header")
+    let ends_origin = url
+        .prefix()
+        .split_once("://")
+        .is_some_and(|(_, rest)| rest.contains(['/', '?']));
+    ensure(
+        url.is_literal() || ends_origin,
+        pointer,
+        "a placeholder cannot stand in a URL's host or port",
+    )?;
+    let origin = Url::parse(url.prefix())
+        .map_err(|error| Flaw::new(pointer, format!("this is not a URL: {error}")))?;
+    let has_host = url
+        .prefix()
+        .split_once("://")
+        .is_some_and(|(_, rest)| !rest.starts_with(['/', '\\', '?']));
+    ensure(
+        has_host && ["http", "https"].contains(&origin.scheme()),
+        pointer,
+        "the URL must start `http(s)://host`",
+    )?;
+    ensure(
+        origin.password().is_none(),
+        pointer,
+        "a URL holds no password; send `{$credential}` in a header",
+    )
 }
 
-pub(super) fn check_headers(headers: &BTreeMap<String, Template>, pointer: &str) -> Result<(), Flaw> {
+pub(super) fn check_headers(
+    headers: &BTreeMap<String, Template>,
+    pointer: &str,
+) -> Result<(), Flaw> {
     headers.iter().try_for_each(|(name, value)| {
         let pointer = format!("{pointer}/{name}");
-        let name =
-            HeaderName::try_from(name).map_err(|_| Flaw::new(&pointer, format!("`{name}` is no header name")))?;
+        let name = HeaderName::try_from(name)
+            .map_err(|_| Flaw::new(&pointer, format!("`{name}` is no header name")))?;
         let is_safe = value.is_literal() || !FRAMING_HEADERS.contains(&name.as_str());
-        ensure(is_safe, &pointer, format!("a placeholder cannot stand in the `{name}` header"))
+        ensure(
+            is_safe,
+            &pointer,
+            format!("a placeholder cannot stand in the `{name}` header"),
+        )
     })
 }

@@ -1,4 +1,5 @@
-//! Runs one SQL statement with bound parameters, in a transaction that is read-only unless declared otherwise.
+//! Runs one SQL statement with bound parameters, in a transaction that is read-only unless declared
+//! otherwise.
 
 mod postgres;
 mod sqlite;
@@ -22,7 +23,8 @@ use crate::{
 
 /// A `:name`, or a string, quoted name, comment or cast, in which a colon means something else.
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$\$.*?\$\$|::|:([\p{L}_]\w*)"#).expect("a valid regex")
+    Regex::new(r#"(?s)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$\$.*?\$\$|::|:([\p{L}_]\w*)"#)
+        .expect("a valid regex")
 });
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -30,7 +32,8 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) struct Sql {
     /// A SQLite file.
     sqlite: Option<PathBuf>,
-    /// A PostgreSQL URL, without its password; or `{$credential}` if the credential is the whole URL.
+    /// A PostgreSQL URL, without its password; or `{$credential}` if the credential is the whole
+    /// URL.
     postgres: Option<Template>,
     /// The PostgreSQL password: `{$credential}`.
     password: Option<Template>,
@@ -57,22 +60,42 @@ enum Output {
 
 impl Sql {
     pub(super) fn templates(&self) -> Vec<(String, &Template)> {
-        let templates = [("sql/postgres", &self.postgres), ("sql/password", &self.password)];
-        templates.into_iter().filter_map(|(pointer, template)| Some((pointer.into(), template.as_ref()?))).collect()
+        let templates = [
+            ("sql/postgres", &self.postgres),
+            ("sql/password", &self.password),
+        ];
+        templates
+            .into_iter()
+            .filter_map(|(pointer, template)| Some((pointer.into(), template.as_ref()?)))
+            .collect()
     }
 
     pub(super) fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
-        ensure(self.sqlite.is_some() != self.postgres.is_some(), "sql", "name one database: `sqlite` or `postgres`")?;
+        ensure(
+            self.sqlite.is_some() != self.postgres.is_some(),
+            "sql",
+            "name one database: `sqlite` or `postgres`",
+        )?;
         for (pointer, template) in self.templates() {
             let is_credential = template.parts() == [crate::template::Part::Credential];
             let is_plain_url = pointer == "sql/postgres" && template.is_literal();
-            ensure(is_credential || is_plain_url, &pointer, "only `{$credential}`, alone, may stand here")?;
+            ensure(
+                is_credential || is_plain_url,
+                &pointer,
+                "only `{$credential}`, alone, may stand here",
+            )?;
             if is_plain_url {
-                postgres::check_url(template.prefix()).map_err(|cause| Flaw::new(pointer, cause))?;
+                postgres::check_url(template.prefix())
+                    .map_err(|cause| Flaw::new(pointer, cause))?;
             }
         }
-        let names: Vec<&str> = PARAMETER.captures_iter(&self.query).filter_map(|c| Some(c.get(1)?.as_str())).collect();
-        names.iter().try_for_each(|name| spec.ensure_argument(name, "sql/query"))?;
+        let names: Vec<&str> = PARAMETER
+            .captures_iter(&self.query)
+            .filter_map(|c| Some(c.get(1)?.as_str()))
+            .collect();
+        names
+            .iter()
+            .try_for_each(|name| spec.ensure_argument(name, "sql/query"))?;
         // A binding that the statement ignores would look like protection and be none.
         spec.bind.keys().try_for_each(|bound| {
             ensure(
@@ -81,11 +104,19 @@ impl Sql {
                 format!("`{bound}` is bound, but `:{bound}` is not used"),
             )
         })?;
-        let pasted = spec.argument_names().find(|name| self.query.contains(&format!("{{{name}}}")));
-        pasted.map_or(Ok(()), |name| Err(Flaw::new("sql/query", format!("in SQL, write `:{name}` with no quotes"))))
+        let pasted = spec
+            .argument_names()
+            .find(|name| self.query.contains(&format!("{{{name}}}")));
+        pasted.map_or(Ok(()), |name| {
+            Err(Flaw::new(
+                "sql/query",
+                format!("in SQL, write `:{name}` with no quotes"),
+            ))
+        })
     }
 
-    /// Each use of a name gets a number of its own, so that the database infers each one's type separately.
+    /// Each use of a name gets a number of its own, so that the database infers each one's type
+    /// separately.
     fn bind(&self, sigil: char, request: &Request<'_>) -> Bound {
         let mut values = Vec::new();
         let text = PARAMETER.replace_all(&self.query, |found: &Captures<'_>| match found.get(1) {
@@ -95,18 +126,35 @@ impl Sql {
             }
             None => found[0].to_owned(),
         });
-        Bound { text: text.trim_end().trim_end_matches(';').to_owned(), values }
+        Bound {
+            text: text.trim_end().trim_end_matches(';').to_owned(),
+            values,
+        }
     }
 
     pub(super) async fn send(&self, request: Request<'_>, pools: &Pools) -> Result<Value, Failure> {
-        let render = |template: &Option<Template>| template.as_ref().and_then(|template| template.render(&request));
+        let render = |template: &Option<Template>| {
+            template
+                .as_ref()
+                .and_then(|template| template.render(&request))
+        };
         let output = match &self.sqlite {
             Some(file) => {
-                sqlite::run(request.tool.folder().join(file), self.bind('?', &request), self.write, &request).await?
+                sqlite::run(
+                    request.tool.folder().join(file),
+                    self.bind('?', &request),
+                    self.write,
+                    &request,
+                )
+                .await?
             }
             None => {
-                let pool = pools.get(render(&self.postgres).unwrap_or_default(), render(&self.password));
-                pool.run(self.bind('$', &request), self.write, &request).await?
+                let pool = pools.get(
+                    render(&self.postgres).unwrap_or_default(),
+                    render(&self.password),
+                );
+                pool.run(self.bind('$', &request), self.write, &request)
+                    .await?
             }
         };
         let nothing = || Failure::refused(Status::NotFound, "Nothing matches these arguments.");
@@ -119,7 +167,8 @@ impl Sql {
     }
 }
 
-/// A statement that the database rolled back because of its arguments. Its words help a model mend them.
+/// A statement that the database rolled back because of its arguments. Its words help a model mend
+/// them.
 fn rejected(cause: &str) -> Failure {
     Failure::refused(Status::Rejected, format!("The database refused: {cause}"))
 }
@@ -130,5 +179,8 @@ fn failed(cause: &str) -> Failure {
 }
 
 fn rolled_back(failure: Failure) -> Failure {
-    Failure { reach: crate::failure::Reach::Refused, ..failure }
+    Failure {
+        reach: crate::failure::Reach::Refused,
+        ..failure
+    }
 }

@@ -21,7 +21,10 @@ pub(crate) struct BreakerPolicy {
 
 impl Default for BreakerPolicy {
     fn default() -> Self {
-        Self { failures: 5, cooldown_ms: 30_000 }
+        Self {
+            failures: 5,
+            cooldown_ms: 30_000,
+        }
     }
 }
 
@@ -66,8 +69,13 @@ impl MaintenanceWindow {
     /// The time until the window ends, if `now` is inside it.
     pub fn remaining(&self, now: Timestamp) -> Option<Duration> {
         let since_start = u64::try_from(now.as_second() - self.start.as_second()).ok()?;
-        let elapsed = self.period_s().map_or(since_start, |period| since_start % period);
-        (self.minutes * 60).checked_sub(elapsed).filter(|left| *left > 0).map(Duration::from_secs)
+        let elapsed = self
+            .period_s()
+            .map_or(since_start, |period| since_start % period);
+        (self.minutes * 60)
+            .checked_sub(elapsed)
+            .filter(|left| *left > 0)
+            .map(Duration::from_secs)
     }
 }
 
@@ -109,14 +117,37 @@ fn default_verify() -> f32 {
 
 impl CachePolicy {
     pub(super) fn check(&self, tool: &Descriptor) -> Result<(), Flaw> {
-        ensure(tool.idempotent, "cache", "only a tool with `idempotent: true` can be cached")?;
+        ensure(
+            tool.idempotent,
+            "cache",
+            "only a tool with `idempotent: true` can be cached",
+        )?;
         ensure_within(self.ttl_s, "cache/ttl_s", 1, 366 * DAY_S)?;
         ensure_within(self.stale_s, "cache/stale_s", 0, 366 * DAY_S)?;
-        let Some(SemanticPolicy { argument, threshold, verify }) = &self.semantic else { return Ok(()) };
+        let Some(SemanticPolicy {
+            argument,
+            threshold,
+            verify,
+        }) = &self.semantic
+        else {
+            return Ok(());
+        };
         tool.ensure_argument(argument, "cache/semantic/argument")?;
-        ensure(!tool.bind.contains_key(argument), "cache/semantic/argument", "a bound argument must match exactly")?;
-        ensure((0.5..=1.0).contains(threshold), "cache/semantic/threshold", "`threshold` must be from 0.5 to 1")?;
-        ensure((0.0..=1.0).contains(verify), "cache/semantic/verify", "`verify` must be from 0 to 1")
+        ensure(
+            !tool.bind.contains_key(argument),
+            "cache/semantic/argument",
+            "a bound argument must match exactly",
+        )?;
+        ensure(
+            (0.5..=1.0).contains(threshold),
+            "cache/semantic/threshold",
+            "`threshold` must be from 0.5 to 1",
+        )?;
+        ensure(
+            (0.0..=1.0).contains(verify),
+            "cache/semantic/verify",
+            "`verify` must be from 0 to 1",
+        )
     }
 }
 
@@ -135,7 +166,12 @@ pub(crate) struct ResultPolicy {
 
 impl Default for ResultPolicy {
     fn default() -> Self {
-        Self { fields: Vec::new(), rename: BTreeMap::new(), max_tokens: 2000, max_bytes: 4 << 20 }
+        Self {
+            fields: Vec::new(),
+            rename: BTreeMap::new(),
+            max_tokens: 2000,
+            max_bytes: 4 << 20,
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The result cache: fresh hits, one flight for concurrent misses, and stale results while a tool is down.
+//! The result cache: fresh hits, one flight for concurrent misses, and stale results while a tool
+//! is down.
 
 use std::{
     collections::HashMap,
@@ -15,7 +16,10 @@ use serde_json::{Map, Value, json};
 use tokio::{sync::OnceCell, time::timeout_at};
 
 use super::invocation::{Attempted, Invocation};
-use crate::{CacheUse, Cut, Meta, Outcome, Status, descriptor::policy::CachePolicy, digest::digest, failure::Failure};
+use crate::{
+    CacheUse, Cut, Meta, Outcome, Status, descriptor::policy::CachePolicy, digest::digest,
+    failure::Failure,
+};
 
 /// The misses in flight on this replica, by cache key.
 #[derive(Default)]
@@ -33,7 +37,11 @@ impl Flights {
         if let Some(flight) = flights.get(key).and_then(Weak::upgrade) {
             return flight;
         }
-        let flight = Arc::new(Flight { result: OnceCell::new(), key: key.to_owned(), flights: Self(self.0.clone()) });
+        let flight = Arc::new(Flight {
+            result: OnceCell::new(),
+            key: key.to_owned(),
+            flights: Self(self.0.clone()),
+        });
         flights.insert(key.to_owned(), Arc::downgrade(&flight));
         flight
     }
@@ -43,7 +51,10 @@ impl Flight {
     /// Lets later misses start a flight of their own.
     fn close(&self) {
         let mut flights = self.flights.0.lock();
-        if flights.get(&self.key).is_some_and(|listed| std::ptr::eq(listed.as_ptr(), self)) {
+        if flights
+            .get(&self.key)
+            .is_some_and(|listed| std::ptr::eq(listed.as_ptr(), self))
+        {
             flights.remove(&self.key);
         }
     }
@@ -55,7 +66,8 @@ impl Drop for Flight {
     }
 }
 
-/// A stored result. Its age follows from the lifetime that it has left, so replicas' clocks do not matter.
+/// A stored result. Its age follows from the lifetime that it has left, so replicas' clocks do not
+/// matter.
 pub(super) struct Stored {
     pub data: Value,
     cut: Vec<Cut>,
@@ -66,8 +78,19 @@ impl Stored {
     fn served_as(self, cache: CacheUse) -> Outcome {
         let stale = cache == CacheUse::Stale;
         let age_s = stale.then_some(self.age.as_secs());
-        let meta = Meta { cached: true, cache: Some(cache), stale, age_s, cut: self.cut, ..Meta::default() };
-        Outcome { status: Status::Ok, data: self.data, meta }
+        let meta = Meta {
+            cached: true,
+            cache: Some(cache),
+            stale,
+            age_s,
+            cut: self.cut,
+            ..Meta::default()
+        };
+        Outcome {
+            status: Status::Ok,
+            data: self.data,
+            meta,
+        }
     }
 }
 
@@ -79,7 +102,11 @@ impl CachePolicy {
 
 impl Invocation<'_> {
     pub(super) fn cache_key(&self, policy: &CachePolicy, arguments: Map<String, Value>) -> String {
-        let user = self.caller.user.as_ref().filter(|_| policy.per_user || self.tool.needs_user);
+        let user = self
+            .caller
+            .user
+            .as_ref()
+            .filter(|_| policy.per_user || self.tool.needs_user);
         let scope = json!([self.tool.revision, self.caller.tenant, user]);
         format!("tool-cache:{}", digest([&scope, &arguments.into()]))
     }
@@ -87,16 +114,29 @@ impl Invocation<'_> {
     async fn read(&self, policy: &CachePolicy, key: &str) -> Option<Stored> {
         let entry = self.shared.lenient_state.entry(key).await.ok()??;
         let (data, cut) = serde_json::from_slice(&entry.value).ok()?;
-        Some(Stored { data, cut, age: policy.lifetime().saturating_sub(entry.ttl) })
+        Some(Stored {
+            data,
+            cut,
+            age: policy.lifetime().saturating_sub(entry.ttl),
+        })
     }
 
     pub(super) async fn read_fresh(&self, policy: &CachePolicy, key: &str) -> Option<Stored> {
-        self.read(policy, key).await.filter(|stored| stored.age.as_secs() < policy.ttl_s)
+        self.read(policy, key)
+            .await
+            .filter(|stored| stored.age.as_secs() < policy.ttl_s)
     }
 
     pub(super) async fn stale_result(&self) -> Option<Outcome> {
-        let policy = self.tool.spec.cache.as_ref().filter(|policy| policy.stale_s > 0)?;
-        let stored = self.read(policy, &self.cache_key(policy, self.arguments.clone())).await?;
+        let policy = self
+            .tool
+            .spec
+            .cache
+            .as_ref()
+            .filter(|policy| policy.stale_s > 0)?;
+        let stored = self
+            .read(policy, &self.cache_key(policy, self.arguments.clone()))
+            .await?;
         Some(stored.served_as(CacheUse::Stale))
     }
 
@@ -111,7 +151,8 @@ impl Invocation<'_> {
         let mut flying = pin!(flight.result.get_or_try_init(|| async {
             leads.store(true, Relaxed);
             let attempted = self.on_miss(policy, &key).await;
-            // Running out of one caller's short deadline is no answer for the others: the next of them leads.
+            // Running out of one caller's short deadline is no answer for the others: the next of
+            // them leads.
             if self.hurried && attempted.outcome.status == Status::Timeout {
                 return Err(attempted);
             }
@@ -127,7 +168,8 @@ impl Invocation<'_> {
         let mut attempted = landed.map_or_else(|own| own, Attempted::clone);
         if !leads.load(Relaxed) {
             let Outcome { status, meta, .. } = &mut attempted.outcome;
-            (meta.cache, meta.cached, meta.retries) = (Some(CacheUse::Joined), *status == Status::Ok, 0);
+            (meta.cache, meta.cached, meta.retries) =
+                (Some(CacheUse::Joined), *status == Status::Ok, 0);
             attempted.sent = false;
         }
         attempted
@@ -147,9 +189,21 @@ impl Invocation<'_> {
         };
         let mut attempted = self.execute().await;
         attempted.outcome.meta.cache = Some(CacheUse::Miss);
-        let Outcome { status: Status::Ok, data, meta } = &attempted.outcome else { return attempted };
+        let Outcome {
+            status: Status::Ok,
+            data,
+            meta,
+        } = &attempted.outcome
+        else {
+            return attempted;
+        };
         let stored = json!([data, meta.cut]).to_string();
-        if let Err(error) = self.shared.lenient_state.set(key, stored.as_bytes(), policy.lifetime()).await {
+        if let Err(error) = self
+            .shared
+            .lenient_state
+            .set(key, stored.as_bytes(), policy.lifetime())
+            .await
+        {
             tracing::debug!(%error, "a result was not cached");
         }
         if let Some(similar) = to_verify {

@@ -1,7 +1,8 @@
 //! Makes a repeated idempotency key return the first outcome.
 //!
-//! A write's key is claimed before anything is sent, and is never dropped early. If the claim cannot be stored, the
-//! write is refused. An idempotent tool is safe to repeat, so only its successes are kept, and only while there is room.
+//! A write's key is claimed before anything is sent, and is never dropped early. If the claim
+//! cannot be stored, the write is refused. An idempotent tool is safe to repeat, so only its
+//! successes are kept, and only while there is room.
 
 use std::time::Duration;
 
@@ -38,24 +39,59 @@ struct Line<O> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(state: &'a State, key: &str, arguments: &Value, safe_to_repeat: bool, ttl: Duration) -> Self {
-        let key = format!("{}:{key}", if safe_to_repeat { "tool-replay" } else { "tool-write" });
-        Self { state, key, arguments: digest([arguments]).to_string(), safe_to_repeat, ttl }
+    pub fn new(
+        state: &'a State,
+        key: &str,
+        arguments: &Value,
+        safe_to_repeat: bool,
+        ttl: Duration,
+    ) -> Self {
+        let key = format!(
+            "{}:{key}",
+            if safe_to_repeat {
+                "tool-replay"
+            } else {
+                "tool-write"
+            }
+        );
+        Self {
+            state,
+            key,
+            arguments: digest([arguments]).to_string(),
+            safe_to_repeat,
+            ttl,
+        }
     }
 
     fn line(&self, outcome: Option<&Outcome>) -> Vec<u8> {
-        serde_json::json!(Line { arguments: self.arguments.clone(), outcome }).to_string().into_bytes()
+        serde_json::json!(Line {
+            arguments: self.arguments.clone(),
+            outcome
+        })
+        .to_string()
+        .into_bytes()
     }
 
     pub async fn claim(&self, deadline: Instant) -> Result<Claim, Failure> {
-        let unknown = || Failure::not_sent(Status::OutcomeUnknown, "An earlier call with this key has no outcome yet.");
+        let unknown = || {
+            Failure::not_sent(
+                Status::OutcomeUnknown,
+                "An earlier call with this key has no outcome yet.",
+            )
+        };
         loop {
             match self.claim_or_read().await {
                 Ok(Some(stored)) => match serde_json::from_slice::<Line<Outcome>>(&stored) {
                     Ok(line) if line.arguments != self.arguments => {
-                        return Err(Failure::not_sent(Status::KeyConflict, "This key was used with other arguments."));
+                        return Err(Failure::not_sent(
+                            Status::KeyConflict,
+                            "This key was used with other arguments.",
+                        ));
                     }
-                    Ok(Line { outcome: Some(mut outcome), .. }) => {
+                    Ok(Line {
+                        outcome: Some(mut outcome),
+                        ..
+                    }) => {
                         outcome.meta.replayed = true;
                         return Ok(Claim::Repeated(outcome.into()));
                     }
@@ -66,7 +102,8 @@ impl<'a> Ledger<'a> {
                 Err(_) if self.safe_to_repeat => return Ok(Claim::First),
                 Err(error) => {
                     tracing::warn!(%error, "a write was refused, since its idempotency key cannot be stored");
-                    let message = "The idempotency key cannot be checked, so this call was not sent.";
+                    let message =
+                        "The idempotency key cannot be checked, so this call was not sent.";
                     return Err(Failure::not_sent(Status::Unavailable, message));
                 }
             }
@@ -78,7 +115,11 @@ impl<'a> Ledger<'a> {
         if self.safe_to_repeat {
             return self.state.get(&self.key).await;
         }
-        if self.state.set_if_absent(&self.key, &self.line(None), self.ttl).await? {
+        if self
+            .state
+            .set_if_absent(&self.key, &self.line(None), self.ttl)
+            .await?
+        {
             return Ok(None);
         }
         // A claim that was released just now reads as empty, which makes the caller try again.
@@ -93,7 +134,10 @@ impl<'a> Ledger<'a> {
                 state.set(key, &line, self.ttl).await
             }
             (true, _) => Ok(()),
-            (false, true) => state.compare_and_swap(key, Some(&self.line(None)), &line, self.ttl).await.map(drop),
+            (false, true) => state
+                .compare_and_swap(key, Some(&self.line(None)), &line, self.ttl)
+                .await
+                .map(drop),
             (false, false) => state.delete_if(key, &self.line(None)).await.map(drop),
         };
         if let Err(error) = settled {

@@ -31,7 +31,8 @@ pub(super) struct Invocation<'a> {
     /// The caller's key, made unique to tenant, user and tool.
     pub idempotency_key: Option<String>,
     pub deadline: Instant,
-    /// Whether the caller allows less than half of the tool's timeout. Running out of that is no fault of the tool's.
+    /// Whether the caller allows less than half of the tool's timeout. Running out of that is no
+    /// fault of the tool's.
     pub hurried: bool,
     credential: Option<String>,
 }
@@ -47,16 +48,37 @@ pub(super) struct Attempted {
 
 impl Attempted {
     pub fn without_sending(outcome: Outcome) -> Self {
-        Self { outcome, sent: false, breaker: Position::Closed }
+        Self {
+            outcome,
+            sent: false,
+            breaker: Position::Closed,
+        }
     }
 }
 
 impl From<Failure> for Attempted {
     fn from(failure: Failure) -> Self {
         let (status, sent) = (failure.status, failure.reach != Reach::NotSent);
-        let retry_after_ms = failure.retry_after.map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
-        let outcome = Outcome { status, data: failure.into_data(), meta: Meta { retry_after_ms, ..Meta::default() } };
-        Self { outcome, sent, breaker: if status == Status::CircuitOpen { Position::Open } else { Position::Closed } }
+        let retry_after_ms = failure
+            .retry_after
+            .map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
+        let outcome = Outcome {
+            status,
+            data: failure.into_data(),
+            meta: Meta {
+                retry_after_ms,
+                ..Meta::default()
+            },
+        };
+        Self {
+            outcome,
+            sent,
+            breaker: if status == Status::CircuitOpen {
+                Position::Open
+            } else {
+                Position::Closed
+            },
+        }
     }
 }
 
@@ -69,12 +91,19 @@ impl<'a> Invocation<'a> {
         caller: &'a Caller,
     ) -> Result<Self, Failure> {
         let now = Instant::now();
-        let allowed = call.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
-        let scoped = |key| digest([&json!([caller.tenant, caller.user, call.tool, key])]).to_string();
+        let allowed = call.deadline.map_or(Duration::MAX, |deadline| {
+            deadline.saturating_duration_since(now)
+        });
+        let scoped =
+            |key| digest([&json!([caller.tenant, caller.user, call.tool, key])]).to_string();
         Ok(Self {
             arguments: tool.admit(&call.arguments, caller)?,
             credential: tool.credential_for(caller)?,
-            idempotency_key: call.idempotency_key.as_ref().filter(|key| !key.is_empty()).map(scoped),
+            idempotency_key: call
+                .idempotency_key
+                .as_ref()
+                .filter(|key| !key.is_empty())
+                .map(scoped),
             deadline: inside(now + allowed.min(tool.timeout())),
             hurried: allowed < tool.timeout() / 2,
             shared,
@@ -99,43 +128,77 @@ impl<'a> Invocation<'a> {
                 .into();
         }
         let Tool { spec, .. } = self.tool;
-        let breakers =
-            Breakers::new(&self.shared.lenient_state, self.tool.name(), self.caller.tenant.as_deref(), &spec.breaker);
+        let breakers = Breakers::new(
+            &self.shared.lenient_state,
+            self.tool.name(),
+            self.caller.tenant.as_deref(),
+            &spec.breaker,
+        );
         let pass = match breakers.admit(self.tool.timeout()).await {
             Ok(pass) => pass,
             Err(open) => return open.into(),
         };
         let breaker = pass.position();
-        let retries = if breaker == Position::HalfOpen { 0 } else { spec.retries as u32 };
-        let (reply, retries) = self.within_limits(retries).await.unwrap_or_else(|refusal| (Err(refusal), 0));
+        let retries = if breaker == Position::HalfOpen {
+            0
+        } else {
+            spec.retries as u32
+        };
+        let (reply, retries) = self
+            .within_limits(retries)
+            .await
+            .unwrap_or_else(|refusal| (Err(refusal), 0));
         breakers.report(pass, self.health(&reply)).await;
 
         let mut attempted = self.shape(reply).await;
         attempted.outcome.meta.retries = retries;
-        Attempted { breaker, ..attempted }
+        Attempted {
+            breaker,
+            ..attempted
+        }
     }
 
     async fn within_limits(&self, retries: u32) -> Result<(Result<Reply, Failure>, u32), Failure> {
         self.check_quotas().await?;
         let left = self.deadline.saturating_duration_since(Instant::now());
         if left.is_zero() {
-            return Err(Failure::not_sent(Status::Timeout, "No time was left to call the tool."));
+            return Err(Failure::not_sent(
+                Status::Timeout,
+                "No time was left to call the tool.",
+            ));
         }
         let _slot = self.loaded.slots[self.tool.name()].take(left / 2).await?;
-        let retry = Retry { retries, idempotent: self.tool.is_idempotent(), deadline: self.deadline };
+        let retry = Retry {
+            retries,
+            idempotent: self.tool.is_idempotent(),
+            deadline: self.deadline,
+        };
         Ok(retry.run(|| self.attempt()).await)
     }
 
     async fn check_quotas(&self) -> Result<(), Failure> {
-        let (spec, tool, tenant) = (&self.tool.spec, self.tool.name(), self.caller.tenant.as_deref());
+        let (spec, tool, tenant) = (
+            &self.tool.spec,
+            self.tool.name(),
+            self.caller.tenant.as_deref(),
+        );
         let quotas = [
             (spec.quota.as_ref(), tool, "*"),
             (spec.tenant_quota.as_ref(), tool, "tenant"),
-            (self.loaded.registry.config().quota_of(tenant), "*", "tenant"),
+            (
+                self.loaded.registry.config().quota_of(tenant),
+                "*",
+                "tenant",
+            ),
         ];
         let keyed = quotas.into_iter().filter_map(|(quota, tool, whose)| {
             let tenant = tenant.filter(|_| whose != "*").unwrap_or_default();
-            quota.map(|quota| (quota, format!("tool-quota:{}:{tool}:{whose}:{tenant}", quota.window_s)))
+            quota.map(|quota| {
+                (
+                    quota,
+                    format!("tool-quota:{}:{tool}:{whose}:{tenant}", quota.window_s),
+                )
+            })
         });
         let keyed: Vec<_> = keyed.collect();
         if keyed.is_empty() {
@@ -144,14 +207,20 @@ impl<'a> Invocation<'a> {
         let limits: Vec<_> = keyed.iter().map(|(quota, key)| quota.limit(key)).collect();
         match self.shared.state.admit_all(&limits, 1).await {
             Admission::Admitted => Ok(()),
-            Admission::Refused { retry_after } => {
-                Err(Failure::not_sent(Status::QuotaExceeded, "The quota of calls is used up.").retry_after(retry_after))
-            }
+            Admission::Refused { retry_after } => Err(Failure::not_sent(
+                Status::QuotaExceeded,
+                "The quota of calls is used up.",
+            )
+            .retry_after(retry_after)),
         }
     }
 
     async fn attempt(&self) -> Result<Reply, Failure> {
-        let own_limit = self.tool.spec.attempt_timeout_ms.map(|ms| Instant::now() + Duration::from_millis(ms));
+        let own_limit = self
+            .tool
+            .spec
+            .attempt_timeout_ms
+            .map(|ms| Instant::now() + Duration::from_millis(ms));
         let deadline = own_limit.map_or(self.deadline, |limit| limit.min(self.deadline));
         let request = Request {
             tool: self.tool,
@@ -161,20 +230,33 @@ impl<'a> Invocation<'a> {
             idempotency_key: self.idempotency_key.as_deref(),
             deadline: inside(deadline),
         };
-        let sending = timeout_at(deadline, self.tool.adapter.send(request, &self.shared.connections));
-        match sending.await.unwrap_or_else(|_| Err(Failure::timed_out()))? {
+        let sending = timeout_at(
+            deadline,
+            self.tool.adapter.send(request, &self.shared.connections),
+        );
+        match sending
+            .await
+            .unwrap_or_else(|_| Err(Failure::timed_out()))?
+        {
             Reply::Done(Value::String(_)) if self.tool.fields.is_whitelist() => {
-                Err(Failure::unknown(Status::BadReply, "The reply is text, where fields were expected."))
+                Err(Failure::unknown(
+                    Status::BadReply,
+                    "The reply is text, where fields were expected.",
+                ))
             }
             reply => Ok(reply),
         }
     }
 
-    /// What an attempt shows about the tool. Arguments can make a tool hang or crash, and a tenant's credential can
-    /// name a wrong host, so only a failure to connect with shared settings counts for everybody.
+    /// What an attempt shows about the tool. Arguments can make a tool hang or crash, and a
+    /// tenant's credential can name a wrong host, so only a failure to connect with shared settings
+    /// counts for everybody.
     fn health(&self, reply: &Result<Reply, Failure>) -> Health {
         let has_own_credential = matches!(self.tool.credential, Some(Credential::Tenants(_)));
-        match reply.as_ref().map_err(|failure| (failure.status, failure.reach)) {
+        match reply
+            .as_ref()
+            .map_err(|failure| (failure.status, failure.reach))
+        {
             Err((Status::Timeout, _)) if self.hurried => Health::Untested,
             Err((Status::Unavailable, Reach::NotSent)) if !has_own_credential => Health::DownForAll,
             Err((status, _)) if status.is_fault() => Health::DownForTenant,
@@ -186,26 +268,42 @@ impl<'a> Invocation<'a> {
     async fn shape(&self, reply: Result<Reply, Failure>) -> Attempted {
         let fields = &self.tool.fields;
         let answered = |status, data| {
-            let outcome = Outcome { status, data, meta: Meta::default() };
-            Attempted { outcome, sent: true, breaker: Position::Closed }
+            let outcome = Outcome {
+                status,
+                data,
+                meta: Meta::default(),
+            };
+            Attempted {
+                outcome,
+                sent: true,
+                breaker: Position::Closed,
+            }
         };
         let mut attempted = match reply {
             Ok(Reply::Done(data)) => answered(Status::Ok, fields.apply(data)),
-            Ok(Reply::Pending(receipt)) => {
-                answered(Status::Pending, json!({"advice": Status::Pending.advice(), "details": fields.apply(receipt)}))
-            }
+            Ok(Reply::Pending(receipt)) => answered(
+                Status::Pending,
+                json!({"advice": Status::Pending.advice(), "details": fields.apply(receipt)}),
+            ),
             Err(mut failure) => {
                 if failure.reach == Reach::Unknown && !self.tool.is_idempotent() {
                     failure.status = Status::OutcomeUnknown;
-                    failure.message.push_str(" The request may have taken effect.");
+                    failure
+                        .message
+                        .push_str(" The request may have taken effect.");
                     failure.retry_after = None;
                 }
-                failure.details.iter_mut().for_each(|details| fields.apply_to_refusal(details));
+                failure
+                    .details
+                    .iter_mut()
+                    .for_each(|details| fields.apply_to_refusal(details));
                 failure.into()
             }
         };
         let Outcome { data, meta, .. } = &mut attempted.outcome;
-        self.credential.iter().for_each(|secret| shape::redact(data, secret));
+        self.credential
+            .iter()
+            .for_each(|secret| shape::redact(data, secret));
         // A token is at least a byte, so most results need no counting.
         let max_tokens = self.tool.spec.result.max_tokens;
         if shape::size_within(data, max_tokens).is_none() {

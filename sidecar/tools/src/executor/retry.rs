@@ -33,7 +33,15 @@ impl Retry {
             was_sent |= failure.reach == Reach::Unknown;
             match self.pause_after(&failure, retried) {
                 Some(pause) => sleep(pause).await,
-                None if was_sent => return (Err(Failure { reach: Reach::Unknown, ..failure }), retried),
+                None if was_sent => {
+                    return (
+                        Err(Failure {
+                            reach: Reach::Unknown,
+                            ..failure
+                        }),
+                        retried,
+                    );
+                }
                 None => return (Err(failure), retried),
             }
             retried += 1;
@@ -45,7 +53,9 @@ impl Retry {
         if !(is_safe && failure.transient && retried < self.retries) {
             return None;
         }
-        let backoff = (FIRST_BACKOFF * (1 << retried)).min(MAX_BACKOFF).mul_f64(0.5 + fastrand::f64() / 2.0);
+        let backoff = (FIRST_BACKOFF * (1 << retried))
+            .min(MAX_BACKOFF)
+            .mul_f64(0.5 + fastrand::f64() / 2.0);
         let pause = backoff.max(failure.retry_after.unwrap_or_default());
         (Instant::now() + pause + MIN_ATTEMPT < self.deadline).then_some(pause)
     }

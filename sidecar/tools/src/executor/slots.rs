@@ -34,7 +34,13 @@ pub(super) struct Slot<'a> {
 
 impl Slots {
     pub fn new(tool: &str, cap: usize) -> Self {
-        Self { cap, free: Semaphore::new(cap), claimed: 0.into(), tool: tool.to_owned(), gauge: OnceLock::new() }
+        Self {
+            cap,
+            free: Semaphore::new(cap),
+            claimed: 0.into(),
+            tool: tool.to_owned(),
+            gauge: OnceLock::new(),
+        }
     }
 
     pub fn cap(&self) -> usize {
@@ -42,17 +48,29 @@ impl Slots {
     }
 
     fn gauge(&self) -> &IntGauge {
-        self.gauge.get_or_init(|| metrics::IN_FLIGHT.with_label_values(&[&self.tool]))
+        self.gauge
+            .get_or_init(|| metrics::IN_FLIGHT.with_label_values(&[&self.tool]))
     }
 
     pub async fn take(&self, patience: Duration) -> Result<Slot<'_>, Failure> {
-        let mut slot = Slot { slots: self, permit: None };
+        let mut slot = Slot {
+            slots: self,
+            permit: None,
+        };
         self.gauge().inc();
         if self.claimed.fetch_add(1, Ordering::Relaxed) < self.cap + MAX_WAITING {
-            slot.permit = timeout(patience, self.free.acquire()).await.ok().and_then(Result::ok);
+            slot.permit = timeout(patience, self.free.acquire())
+                .await
+                .ok()
+                .and_then(Result::ok);
         }
-        let overloaded = || Failure::not_sent(Status::Overloaded, "The tool has too many calls in flight.");
-        if slot.permit.is_some() { Ok(slot) } else { Err(overloaded()) }
+        let overloaded =
+            || Failure::not_sent(Status::Overloaded, "The tool has too many calls in flight.");
+        if slot.permit.is_some() {
+            Ok(slot)
+        } else {
+            Err(overloaded())
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Turns OpenAPI's schemas into one self-contained JSON Schema.
 //!
-//! A schema that a tool uses once is written in place, which models read best. One that it uses more often goes under
-//! `$defs`. That covers recursion, since a cycle is entered at a schema that is referred to twice, and it keeps the
-//! output no larger than the input.
+//! A schema that a tool uses once is written in place, which models read best. One that it uses
+//! more often goes under `$defs`. That covers recursion, since a cycle is entered at a schema that
+//! is referred to twice, and it keeps the output no larger than the input.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -32,17 +32,31 @@ const NESTING: [&str; 15] = [
 /// Keywords whose value maps names to schemas.
 const NAMING: [&str; 3] = ["properties", "patternProperties", "dependentSchemas"];
 /// Keywords that would cost tokens, or confuse a validator, and tell a model nothing.
-const DROPPED: [&str; 10] =
-    ["xml", "externalDocs", "discriminator", "example", "nullable", "readOnly", "writeOnly", "$schema", "$id", "$defs"];
+const DROPPED: [&str; 10] = [
+    "xml",
+    "externalDocs",
+    "discriminator",
+    "example",
+    "nullable",
+    "readOnly",
+    "writeOnly",
+    "$schema",
+    "$id",
+    "$defs",
+];
 const ANNOTATIONS: [&str; 5] = ["description", "title", "default", "deprecated", "examples"];
 /// Deeper references go under `$defs` too, which bounds nesting however long a chain is.
 const MAX_INLINE_DEPTH: usize = 12;
 const MAX_ALIASES: usize = 32;
 
 fn target<'a>(document: &'a Value, reference: &str) -> Result<&'a Value, String> {
-    let outside = || format!("`{reference}` is in another file; bundle the document into one first");
-    let pointer = percent_decode_str(reference.strip_prefix('#').ok_or_else(outside)?).decode_utf8_lossy();
-    document.pointer(&pointer).ok_or_else(|| format!("`{reference}` points at nothing"))
+    let outside =
+        || format!("`{reference}` is in another file; bundle the document into one first");
+    let pointer =
+        percent_decode_str(reference.strip_prefix('#').ok_or_else(outside)?).decode_utf8_lossy();
+    document
+        .pointer(&pointer)
+        .ok_or_else(|| format!("`{reference}` points at nothing"))
 }
 
 /// Follows a chain of `$ref`s to its end.
@@ -59,20 +73,40 @@ pub(super) fn resolve<'a>(document: &'a Value, mut value: &'a Value) -> Result<&
 /// The schemas directly inside one.
 fn children(schema: &Value) -> impl Iterator<Item = &Value> {
     let nested = NESTING.iter().filter_map(|keyword| schema.get(keyword));
-    let listed = nested.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    listed.chain(NAMING.iter().filter_map(|keyword| schema[keyword].as_object()).flat_map(Map::values))
+    let listed = nested.flat_map(|value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    listed.chain(
+        NAMING
+            .iter()
+            .filter_map(|keyword| schema[keyword].as_object())
+            .flat_map(Map::values),
+    )
 }
 
 /// `root`, whose references point into `document`, as a JSON Schema that stands alone.
 pub(super) fn standalone(document: &Value, root: &Value) -> Result<Value, String> {
-    let mut converter =
-        Converter { document, uses: HashMap::new(), names: HashMap::new(), taken: HashSet::new(), wanted: Vec::new() };
+    let mut converter = Converter {
+        document,
+        uses: HashMap::new(),
+        names: HashMap::new(),
+        taken: HashSet::new(),
+        wanted: Vec::new(),
+    };
     let mut unvisited = vec![root];
     while let Some(schema) = unvisited.pop() {
         unvisited.extend(children(schema));
         if let Some(reference) = schema["$ref"].as_str() {
             resolve(document, schema)?;
-            if *converter.uses.entry(reference).and_modify(|uses| *uses += 1).or_insert(1) == 1 {
+            if *converter
+                .uses
+                .entry(reference)
+                .and_modify(|uses| *uses += 1)
+                .or_insert(1)
+                == 1
+            {
                 unvisited.push(target(document, reference)?);
             }
         }
@@ -102,26 +136,40 @@ impl<'a> Converter<'a> {
     fn convert(&mut self, schema: &'a Value, depth: usize) -> Result<Value, String> {
         let keywords = match schema {
             Value::Object(keywords) => keywords,
-            Value::Array(list) => return list.iter().map(|item| self.convert(item, depth)).collect(),
+            Value::Array(list) => {
+                return list.iter().map(|item| self.convert(item, depth)).collect();
+            }
             other => return Ok(other.clone()),
         };
         let mut converted = Map::new();
         for (keyword, value) in keywords {
             let value = match (keyword.as_str(), value) {
-                (keyword, _) if keyword == "$ref" || keyword.starts_with("x-") || DROPPED.contains(&keyword) => {
+                (keyword, _)
+                    if keyword == "$ref"
+                        || keyword.starts_with("x-")
+                        || DROPPED.contains(&keyword) =>
+                {
                     continue;
                 }
                 (keyword, _) if NESTING.contains(&keyword) => self.convert(value, depth + 1)?,
                 (keyword, Value::Object(named)) if NAMING.contains(&keyword) => {
-                    let sendable = named.iter().filter(|(_, schema)| !is_read_only(self.document, schema));
+                    let sendable = named
+                        .iter()
+                        .filter(|(_, schema)| !is_read_only(self.document, schema));
                     let sendable: Vec<_> = sendable.collect();
-                    let entries =
-                        sendable.into_iter().map(|(name, schema)| Ok((name.clone(), self.convert(schema, depth + 1)?)));
+                    let entries = sendable
+                        .into_iter()
+                        .map(|(name, schema)| Ok((name.clone(), self.convert(schema, depth + 1)?)));
                     Value::Object(entries.collect::<Result<_, String>>()?)
                 }
                 ("required", Value::Array(names)) => {
-                    let property = |name: &Value| &schema["properties"][name.as_str().unwrap_or_default()];
-                    names.iter().filter(|name| !is_read_only(self.document, property(name))).cloned().collect()
+                    let property =
+                        |name: &Value| &schema["properties"][name.as_str().unwrap_or_default()];
+                    names
+                        .iter()
+                        .filter(|name| !is_read_only(self.document, property(name)))
+                        .cloned()
+                        .collect()
                 }
                 // Some generators mark a property itself as required, which no draft in use allows.
                 ("required", _) => continue,
@@ -134,7 +182,11 @@ impl<'a> Converter<'a> {
             Some(reference) => merge(self.referenced(reference, depth)?, converted),
             None => converted.into(),
         };
-        Ok(if schema["nullable"] == true { or_null(converted) } else { converted })
+        Ok(if schema["nullable"] == true {
+            or_null(converted)
+        } else {
+            converted
+        })
     }
 
     fn referenced(&mut self, reference: &'a str, depth: usize) -> Result<Value, String> {
@@ -142,7 +194,10 @@ impl<'a> Converter<'a> {
             return self.convert(target(self.document, reference)?, depth + 1);
         }
         let name = self.names.entry(reference).or_insert_with(|| {
-            let name = unique_name(reference.rsplit('/').next().unwrap_or_default(), &mut self.taken);
+            let name = unique_name(
+                reference.rsplit('/').next().unwrap_or_default(),
+                &mut self.taken,
+            );
             self.wanted.push((name.clone(), reference));
             name
         });
@@ -152,13 +207,18 @@ impl<'a> Converter<'a> {
 
 /// Whether only the server sets this property.
 fn is_read_only(document: &Value, schema: &Value) -> bool {
-    schema["readOnly"] == true || resolve(document, schema).is_ok_and(|schema| schema["readOnly"] == true)
+    schema["readOnly"] == true
+        || resolve(document, schema).is_ok_and(|schema| schema["readOnly"] == true)
 }
 
 /// A referenced schema together with the keywords that stood beside its `$ref`.
 fn merge(referenced: Value, mut beside: Map<String, Value>) -> Value {
     match referenced {
-        Value::Object(mut keywords) if beside.keys().all(|keyword| ANNOTATIONS.contains(&keyword.as_str())) => {
+        Value::Object(mut keywords)
+            if beside
+                .keys()
+                .all(|keyword| ANNOTATIONS.contains(&keyword.as_str())) =>
+        {
             keywords.append(&mut beside);
             keywords.into()
         }
@@ -168,7 +228,10 @@ fn merge(referenced: Value, mut beside: Map<String, Value>) -> Value {
 
 /// OpenAPI 3.0 writes an exclusive bound as a flag beside the inclusive one.
 fn modernise_bounds(schema: &mut Map<String, Value>) {
-    for (exclusive, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+    for (exclusive, inclusive) in [
+        ("exclusiveMinimum", "minimum"),
+        ("exclusiveMaximum", "maximum"),
+    ] {
         if let Some(is_exclusive) = schema.get(exclusive).and_then(Value::as_bool) {
             schema.shift_remove(exclusive);
             if is_exclusive && let Some(bound) = schema.shift_remove(inclusive) {
@@ -179,12 +242,16 @@ fn modernise_bounds(schema: &mut Map<String, Value>) {
 }
 
 fn or_null(mut schema: Value) -> Value {
-    let Some(keywords) = schema.as_object_mut() else { return schema };
+    let Some(keywords) = schema.as_object_mut() else {
+        return schema;
+    };
     // Generators write `{nullable: true}` alone, as a branch of a choice, to mean null.
     if keywords.is_empty() {
         return json!({"type": "null"});
     }
-    let is_composed = ["$ref", "allOf", "anyOf", "oneOf"].iter().any(|keyword| keywords.contains_key(*keyword));
+    let is_composed = ["$ref", "allOf", "anyOf", "oneOf"]
+        .iter()
+        .any(|keyword| keywords.contains_key(*keyword));
     if is_composed {
         return json!({"anyOf": [schema, {"type": "null"}]});
     }

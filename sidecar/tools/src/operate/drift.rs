@@ -1,6 +1,7 @@
 //! Compares descriptors with the live OpenAPI or MCP schema.
 //!
-//! A descriptor may be narrower than the service, so only differences that can make a valid call fail are reported.
+//! A descriptor may be narrower than the service, so only differences that can make a valid call
+//! fail are reported.
 
 mod compare;
 mod wire;
@@ -43,30 +44,53 @@ type Documents = HashMap<(PathBuf, String), Result<Vec<Descriptor>, String>>;
 type Listings<'r> = Vec<(&'r Tool, &'r Mcp, Result<Vec<rmcp::model::Tool>, String>)>;
 
 impl Executor {
-    /// Checks every MCP tool, and every HTTP tool that names its `openapi` document, and sets the drift metric.
-    /// No tool is called.
+    /// Checks every MCP tool, and every HTTP tool that names its `openapi` document, and sets the
+    /// drift metric. No tool is called.
     pub async fn drift(&self) -> Vec<Drift> {
         let registry = self.registry();
         let (mut documents, mut listings) = (Documents::new(), Listings::new());
         let mut report = Vec::new();
         for tool in registry.tools() {
             let changes = match &tool.adapter {
-                Adapter::Http(http @ Http { openapi: Some(source), .. }) => {
+                Adapter::Http(
+                    http @ Http {
+                        openapi: Some(source),
+                        ..
+                    },
+                ) => {
                     let key = (tool.folder().to_owned(), source.clone());
                     if !documents.contains_key(&key) {
                         documents.insert(key.clone(), operations(source, tool).await);
                     }
-                    documents[&key].as_ref().map(|live| http_changes(&tool.spec, http, live)).map_err(String::clone)
+                    documents[&key]
+                        .as_ref()
+                        .map(|live| http_changes(&tool.spec, http, live))
+                        .map_err(String::clone)
                 }
                 Adapter::Mcp(mcp) => self.mcp_changes(tool, mcp, &mut listings).await,
                 _ => continue,
             };
             let error = changes.as_ref().err().cloned();
-            report.push(Drift { tool: tool.name().to_owned(), changes: changes.unwrap_or_default(), error });
+            report.push(Drift {
+                tool: tool.name().to_owned(),
+                changes: changes.unwrap_or_default(),
+                error,
+            });
         }
         metrics::DRIFT.reset();
-        for Drift { tool, changes, error } in &report {
-            metrics::DRIFT.with_label_values(&[tool]).set(if error.is_some() { -1 } else { changes.len() as i64 });
+        for Drift {
+            tool,
+            changes,
+            error,
+        } in &report
+        {
+            metrics::DRIFT
+                .with_label_values(&[tool])
+                .set(if error.is_some() {
+                    -1
+                } else {
+                    changes.len() as i64
+                });
         }
         report
     }
@@ -76,13 +100,19 @@ impl Executor {
         loop {
             let interval = self.registry().config().drift_interval_s;
             if interval.is_some() {
-                for drift in
-                    self.drift().await.iter().filter(|drift| drift.error.is_some() || !drift.changes.is_empty())
+                for drift in self
+                    .drift()
+                    .await
+                    .iter()
+                    .filter(|drift| drift.error.is_some() || !drift.changes.is_empty())
                 {
                     tracing::warn!(tool = drift.tool, changes = ?drift.changes, error = drift.error, "a tool has drifted");
                 }
             }
-            tokio::time::sleep(interval.map_or(IDLE_INTERVAL, |seconds| Duration::from_secs(seconds.get()))).await;
+            tokio::time::sleep(
+                interval.map_or(IDLE_INTERVAL, |seconds| Duration::from_secs(seconds.get())),
+            )
+            .await;
         }
     }
 
@@ -93,27 +123,49 @@ impl Executor {
         listings: &mut Listings<'r>,
     ) -> Result<Vec<String>, String> {
         let known = listings.iter().position(|(first, server, _)| {
-            server.shares_server_with(mcp) && first.credential == tool.credential && first.folder() == tool.folder()
+            server.shares_server_with(mcp)
+                && first.credential == tool.credential
+                && first.folder() == tool.folder()
         });
         let position = known.unwrap_or(listings.len());
         if known.is_none() {
-            listings.push((tool, mcp, self.list_remote(tool).await.map_err(|error| error.to_string())));
+            listings.push((
+                tool,
+                mcp,
+                self.list_remote(tool)
+                    .await
+                    .map_err(|error| error.to_string()),
+            ));
         }
         let remote = listings[position].2.as_ref().map_err(String::clone)?;
         let remote_name = mcp.remote_name(tool.name());
-        Ok(match remote.iter().find(|remote| remote.name == remote_name) {
-            Some(live) => {
-                breaking_changes(&as_sent(&tool.spec, |name| Some(name.to_owned())), &json!(live.input_schema))
-            }
-            None => vec![format!("the server has no tool `{remote_name}`")],
-        })
+        Ok(
+            match remote.iter().find(|remote| remote.name == remote_name) {
+                Some(live) => breaking_changes(
+                    &as_sent(&tool.spec, |name| Some(name.to_owned())),
+                    &json!(live.input_schema),
+                ),
+                None => vec![format!("the server has no tool `{remote_name}`")],
+            },
+        )
     }
 }
 
 async fn operations(source: &str, tool: &Tool) -> Result<Vec<Descriptor>, String> {
-    let document = read_openapi(source, tool.folder()).await.map_err(|error| error.to_string())?;
-    let options = ImportOptions { server: Some("http://live".into()), ..ImportOptions::default() };
+    let document = read_openapi(source, tool.folder())
+        .await
+        .map_err(|error| error.to_string())?;
+    let options = ImportOptions {
+        server: Some("http://live".into()),
+        ..ImportOptions::default()
+    };
     let importing = tokio::task::spawn_blocking(move || import_openapi(&document, &options));
-    let imported = importing.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-    Ok(imported.into_iter().filter_map(|operation| serde_json::from_value(operation.descriptor.ok()?).ok()).collect())
+    let imported = importing
+        .await
+        .map_err(|error| error.to_string())?
+        .map_err(|error| error.to_string())?;
+    Ok(imported
+        .into_iter()
+        .filter_map(|operation| serde_json::from_value(operation.descriptor.ok()?).ok())
+        .collect())
 }

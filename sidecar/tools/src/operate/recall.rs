@@ -34,7 +34,10 @@ struct Query {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a list of tool names, or names with commas between them")]
+#[serde(
+    untagged,
+    expecting = "a list of tool names, or names with commas between them"
+)]
 enum Names {
     List(Vec<String>),
     Cell(String),
@@ -50,15 +53,31 @@ pub fn recall(
     queries: &Path,
     k: usize,
 ) -> Result<Recall, Error> {
-    let positions: HashMap<&str, usize> = cards.iter().map(|card| card.name.as_str()).zip(0..).collect();
+    let positions: HashMap<&str, usize> = cards
+        .iter()
+        .map(|card| card.name.as_str())
+        .zip(0..)
+        .collect();
     let mut cases = Vec::new();
     for row in read_rows::<Query>(queries, &["text", "tools"])? {
         let names = match &row.value.tools {
             Names::List(names) => names.iter().map(String::as_str).collect::<Vec<_>>(),
-            Names::Cell(cell) => cell.split(',').map(str::trim).filter(|name| !name.is_empty()).collect(),
+            Names::Cell(cell) => cell
+                .split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .collect(),
         };
-        let unknown = |name| FileError::at(queries, row.line, unknown_name("tool", name, positions.keys()));
-        let needed = names.into_iter().map(|name| positions.get(name).copied().ok_or_else(|| unknown(name)));
+        let unknown = |name| {
+            FileError::at(
+                queries,
+                row.line,
+                unknown_name("tool", name, positions.keys()),
+            )
+        };
+        let needed = names
+            .into_iter()
+            .map(|name| positions.get(name).copied().ok_or_else(|| unknown(name)));
         cases.push((needed.collect::<Result<Vec<usize>, _>>()?, row.value.text));
     }
     cases.retain(|(needed, _)| !needed.is_empty());

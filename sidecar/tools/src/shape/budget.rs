@@ -7,9 +7,11 @@ use serde_json::{Map, Value};
 
 use crate::Cut;
 
-/// No result is given more bytes than this for each token, which bounds the text that is ever tokenized.
+/// No result is given more bytes than this for each token, which bounds the text that is ever
+/// tokenized.
 const MAX_BYTES_PER_TOKEN: usize = 8;
-/// The tokenizer's pattern slows down on very long runs, so text is counted in pieces. That only ever counts a few more.
+/// The tokenizer's pattern slows down on very long runs, so text is counted in pieces. That only
+/// ever counts a few more.
 const PIECE_BYTES: usize = 4096;
 /// A field that would get less room than this is left out instead.
 const MIN_FIELD_BYTES: usize = 48;
@@ -31,7 +33,10 @@ pub(crate) fn size_within(value: &(impl Serialize + ?Sized), limit: usize) -> Op
     struct Room(usize);
     impl io::Write for Room {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::StorageFull)?;
+            self.0 = self
+                .0
+                .checked_sub(bytes.len())
+                .ok_or(io::ErrorKind::StorageFull)?;
             Ok(bytes.len())
         }
         fn flush(&mut self) -> io::Result<()> {
@@ -39,7 +44,9 @@ pub(crate) fn size_within(value: &(impl Serialize + ?Sized), limit: usize) -> Op
         }
     }
     let mut room = Room(limit);
-    serde_json::to_writer(&mut room, value).ok().map(|()| limit - room.0)
+    serde_json::to_writer(&mut room, value)
+        .ok()
+        .map(|()| limit - room.0)
 }
 
 /// As much of `value` as fits in `max_tokens`, together with the notes on what was cut.
@@ -49,7 +56,11 @@ pub(crate) fn fit(value: &Value, max_tokens: usize) -> (Value, Vec<Cut>) {
         let mut cuts = Vec::new();
         let kept = shorten(value, room, "data", &mut cuts);
         let text = kept.to_string();
-        let notes = if cuts.is_empty() { 0 } else { count_tokens(&serde_json::json!(cuts).to_string()) };
+        let notes = if cuts.is_empty() {
+            0
+        } else {
+            count_tokens(&serde_json::json!(cuts).to_string())
+        };
         let tokens = count_tokens(&text) + notes;
         if tokens <= max_tokens || room == 0 {
             return (kept, cuts);
@@ -68,7 +79,12 @@ fn shorten(value: &Value, room: usize, path: &str, cuts: &mut Vec<Cut>) -> Value
         Value::String(text) => {
             let start = &text[..text.floor_char_boundary(room)];
             let ellipsis = if start.len() < text.len() { "…" } else { "" };
-            (format!("{start}{ellipsis}").into(), start.chars().count(), text.chars().count(), "characters")
+            (
+                format!("{start}{ellipsis}").into(),
+                start.chars().count(),
+                text.chars().count(),
+                "characters",
+            )
         }
         Value::Array(items) => {
             let kept = first_items(items, room, path, cuts);
@@ -83,7 +99,12 @@ fn shorten(value: &Value, room: usize, path: &str, cuts: &mut Vec<Cut>) -> Value
         scalar => return scalar.clone(),
     };
     if shown < total {
-        cuts.push(Cut { path: path.to_owned(), shown, total, unit: unit.to_owned() });
+        cuts.push(Cut {
+            path: path.to_owned(),
+            shown,
+            total,
+            unit: unit.to_owned(),
+        });
     }
     kept
 }
@@ -103,12 +124,21 @@ fn first_items(items: &[Value], room: usize, path: &str, cuts: &mut Vec<Cut>) ->
     }
 }
 
-/// Small fields stay whole, such as a total or a cursor after a long list, and large ones share what room is left.
-fn share_among_fields(fields: &Map<String, Value>, room: usize, path: &str, cuts: &mut Vec<Cut>) -> Map<String, Value> {
+/// Small fields stay whole, such as a total or a cursor after a long list, and large ones share
+/// what room is left.
+fn share_among_fields(
+    fields: &Map<String, Value>,
+    room: usize,
+    path: &str,
+    cuts: &mut Vec<Cut>,
+) -> Map<String, Value> {
     let (mut reserved, mut left) = (0, room);
     let mut chosen = Vec::new();
     for (name, value) in fields {
-        let (label, size) = (name.len() + r#""":,"#.len(), size_within(value, room).unwrap_or(room + 1));
+        let (label, size) = (
+            name.len() + r#""":,"#.len(),
+            size_within(value, room).unwrap_or(room + 1),
+        );
         reserved += label + size.min(MIN_FIELD_BYTES);
         if reserved > room {
             break;
@@ -126,7 +156,11 @@ fn share_among_fields(fields: &Map<String, Value>, room: usize, path: &str, cuts
         }
         left -= size;
     }
-    let shortened =
-        |(name, value, _): (&String, _, _)| (name.clone(), shorten(value, share, &format!("{path}.{name}"), cuts));
+    let shortened = |(name, value, _): (&String, _, _)| {
+        (
+            name.clone(),
+            shorten(value, share, &format!("{path}.{name}"), cuts),
+        )
+    };
     chosen.into_iter().map(shortened).collect()
 }

@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::descriptor::{Flaw, ensure, policy::ResultPolicy};
 
 /// The fields in which APIs explain a refusal.
-const EXPLANATIONS: [&str; 7] = ["error", "errors", "message", "detail", "title", "code", "reason"];
+const EXPLANATIONS: [&str; 7] = [
+    "error", "errors", "message", "detail", "title", "code", "reason",
+];
 
 /// The rule for one value. A list's rule applies to each of its items.
 #[derive(Debug, Default)]
@@ -31,7 +33,11 @@ impl Fields {
             let mut rule = &mut root;
             for name in path.split('.') {
                 let is_kept = !rule.closed || rule.children.contains_key(name);
-                ensure(is_kept, "result/rename", format!("`{path}` is renamed, but `fields` does not keep it"))?;
+                ensure(
+                    is_kept,
+                    "result/rename",
+                    format!("`{path}` is renamed, but `fields` does not keep it"),
+                )?;
                 rule = rule.children.entry(name.to_owned()).or_default();
             }
             rule.new_name = Some(new_name.clone());
@@ -44,7 +50,11 @@ impl Fields {
         let mut names = std::collections::HashSet::new();
         self.children.iter().try_for_each(|(name, rule)| {
             let name = rule.new_name.as_ref().unwrap_or(name);
-            ensure(names.insert(name), "result/rename", format!("two fields would be named `{name}`"))?;
+            ensure(
+                names.insert(name),
+                "result/rename",
+                format!("two fields would be named `{name}`"),
+            )?;
             rule.ensure_distinct_names()
         })
     }
@@ -59,11 +69,16 @@ impl Fields {
             _ if self.children.is_empty() => value,
             Value::Array(items) => items.into_iter().map(|item| self.apply(item)).collect(),
             Value::Object(fields) => {
-                let kept = fields.into_iter().filter_map(|(name, value)| match self.children.get(&name) {
-                    Some(rule) => Some((rule.new_name.clone().unwrap_or(name), rule.apply(value))),
-                    None if self.closed || self.is_new_name(&name) => None,
-                    None => Some((name, value)),
-                });
+                let kept =
+                    fields
+                        .into_iter()
+                        .filter_map(|(name, value)| match self.children.get(&name) {
+                            Some(rule) => {
+                                Some((rule.new_name.clone().unwrap_or(name), rule.apply(value)))
+                            }
+                            None if self.closed || self.is_new_name(&name) => None,
+                            None => Some((name, value)),
+                        });
                 Value::Object(kept.collect())
             }
             // Text where fields were expected could hold anything.
@@ -73,14 +88,20 @@ impl Fields {
     }
 
     fn is_new_name(&self, name: &str) -> bool {
-        self.children.values().any(|rule| rule.new_name.as_deref() == Some(name))
+        self.children
+            .values()
+            .any(|rule| rule.new_name.as_deref() == Some(name))
     }
 
     /// Under a whitelist a refusal keeps only its explanation, since it may carry the whole record.
     pub fn apply_to_refusal(&self, details: &mut Value) {
         match details {
-            Value::Object(fields) if self.closed => fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str())),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.apply_to_refusal(item)),
+            Value::Object(fields) if self.closed => {
+                fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str()))
+            }
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.apply_to_refusal(item)),
             _ => {}
         }
     }

@@ -30,27 +30,53 @@ async fn skip(seconds: u64) {
 async fn results_are_kept_by_tenant_and_arguments_until_they_expire() {
     let backend = Backend::counting().await;
     let tools = start(&[cached(&backend.url, "")]);
-    let ask = async |tenant, user, arguments| tools.call_as(&caller(tenant, user), "t", arguments).await.data;
+    let ask = async |tenant, user, arguments| {
+        tools
+            .call_as(&caller(tenant, user), "t", arguments)
+            .await
+            .data
+    };
     assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 0);
     assert_eq!(ask("acme", "bob", json!({"page": 2, "q": 1})).await, 0);
     assert_eq!(ask("acme", "ann", json!({"q": "1", "page": 2})).await, 1);
     assert_eq!(ask("globex", "ann", json!({"q": 1, "page": 2})).await, 2);
-    tools.executor.reload(tools.project.load().unwrap()).unwrap();
+    tools
+        .executor
+        .reload(tools.project.load().unwrap())
+        .unwrap();
     assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 0);
     skip(61).await;
     assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 3);
-    tools.project.write(0, &cached(&format!("{}/v2", backend.url), ""));
-    tools.executor.reload(tools.project.load().unwrap()).unwrap();
-    assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 4, "an edited tool starts afresh");
+    tools
+        .project
+        .write(0, &cached(&format!("{}/v2", backend.url), ""));
+    tools
+        .executor
+        .reload(tools.project.load().unwrap())
+        .unwrap();
+    assert_eq!(
+        ask("acme", "ann", json!({"q": 1, "page": 2})).await,
+        4,
+        "an edited tool starts afresh"
+    );
 }
 
 #[tokio::test]
 async fn users_are_kept_apart_when_the_tool_knows_them() {
     let backend = Backend::counting().await;
-    for descriptor in [cached(&format!("{}/{{$user}}", backend.url), ""), cached(&backend.url, "per_user: true")] {
+    for descriptor in [
+        cached(&format!("{}/{{$user}}", backend.url), ""),
+        cached(&backend.url, "per_user: true"),
+    ] {
         let tools = start(&[descriptor]);
         let ann = tools.call_as(&caller("acme", "ann"), "t", json!({})).await;
-        assert_ne!(tools.call_as(&caller("acme", "bob"), "t", json!({})).await.data, ann.data);
+        assert_ne!(
+            tools
+                .call_as(&caller("acme", "bob"), "t", json!({}))
+                .await
+                .data,
+            ann.data
+        );
     }
 }
 
@@ -67,14 +93,20 @@ async fn concurrent_misses_share_one_flight() {
 async fn an_expired_result_is_served_marked_stale_only_while_the_tool_is_down() {
     let codes = [200, 503, 404, 503];
     let backend = Backend::start(move |seen| {
-        std::future::ready((StatusCode::from_u16(codes[seen.number]).unwrap(), axum::Json(7)))
+        std::future::ready((
+            StatusCode::from_u16(codes[seen.number]).unwrap(),
+            axum::Json(7),
+        ))
     })
     .await;
     let tools = start(&[cached(&backend.url, "stale_s: 100")]);
     assert!(!tools.call("t", json!({})).await.meta.stale);
     skip(90).await;
     let stale = tools.call("t", json!({})).await.for_model();
-    assert_eq!((&stale["data"], &stale["meta"]["stale"]), (&json!(7), &json!(true)));
+    assert_eq!(
+        (&stale["data"], &stale["meta"]["stale"]),
+        (&json!(7), &json!(true))
+    );
     assert!(stale["meta"]["age_s"].as_u64() >= Some(90));
     assert_eq!(tools.call("t", json!({})).await.status, Status::NotFound);
     skip(90).await;
@@ -82,7 +114,10 @@ async fn an_expired_result_is_served_marked_stale_only_while_the_tool_is_down() 
 }
 
 async fn semantic(backend: &Backend, verify: u8) -> Running {
-    let tools = start(&[cached(&backend.url, &format!("semantic: {{argument: q, verify: {verify}}}"))]);
+    let tools = start(&[cached(
+        &backend.url,
+        &format!("semantic: {{argument: q, verify: {verify}}}"),
+    )]);
     tools.executor.warm_up().await.unwrap();
     tools
 }
@@ -92,14 +127,36 @@ async fn a_rewording_matches_but_another_number_tenant_or_argument_does_not() {
     let backend = Backend::counting().await;
     let tools = semantic(&backend, 0).await;
     let ask = async |tenant, q, page| {
-        tools.call_as(&caller(tenant, "u"), "t", json!({"q": q, "page": page})).await.meta.cache
+        tools
+            .call_as(&caller(tenant, "u"), "t", json!({"q": q, "page": page}))
+            .await
+            .meta
+            .cache
     };
-    assert_eq!(ask("acme", "How do I cancel order 12345678?", 1).await, Some(CacheUse::Miss));
-    assert_eq!(ask("acme", "how can I cancel order 12345678", 1).await, Some(CacheUse::Similar));
-    assert_eq!(ask("acme", "How do I cancel order 12345679?", 1).await, Some(CacheUse::Miss));
-    assert_eq!(ask("acme", "Who packed order 12345678?", 1).await, Some(CacheUse::Miss));
-    assert_eq!(ask("acme", "how can I cancel order 12345678", 2).await, Some(CacheUse::Miss));
-    assert_eq!(ask("globex", "how can I cancel order 12345678", 1).await, Some(CacheUse::Miss));
+    assert_eq!(
+        ask("acme", "How do I cancel order 12345678?", 1).await,
+        Some(CacheUse::Miss)
+    );
+    assert_eq!(
+        ask("acme", "how can I cancel order 12345678", 1).await,
+        Some(CacheUse::Similar)
+    );
+    assert_eq!(
+        ask("acme", "How do I cancel order 12345679?", 1).await,
+        Some(CacheUse::Miss)
+    );
+    assert_eq!(
+        ask("acme", "Who packed order 12345678?", 1).await,
+        Some(CacheUse::Miss)
+    );
+    assert_eq!(
+        ask("acme", "how can I cancel order 12345678", 2).await,
+        Some(CacheUse::Miss)
+    );
+    assert_eq!(
+        ask("globex", "how can I cancel order 12345678", 1).await,
+        Some(CacheUse::Miss)
+    );
     // The default embedder reads no Chinese, so to it these are the same.
     assert_eq!(ask("acme", "退款", 1).await, Some(CacheUse::Miss));
     assert_eq!(ask("acme", "换货", 1).await, Some(CacheUse::Miss));
@@ -111,14 +168,29 @@ async fn a_match_that_a_real_call_contradicts_tightens_the_threshold() {
     let tools = semantic(&backend, 1).await;
     let disagreements = || {
         let families = prometheus::gather();
-        let checks = families.iter().filter(|family| family.name() == "signalbox_tool_semantic_checks_total");
-        checks.flat_map(|family| family.get_metric()).map(|metric| metric.get_counter().get_value()).sum::<f64>()
+        let checks = families
+            .iter()
+            .filter(|family| family.name() == "signalbox_tool_semantic_checks_total");
+        checks
+            .flat_map(|family| family.get_metric())
+            .map(|metric| metric.get_counter().get_value())
+            .sum::<f64>()
     };
     for page in 0..3 {
         for q in ["How do I reset my password?", "how can I reset my password"] {
-            assert!(!tools.call("t", json!({"q": q, "page": page})).await.meta.cached);
+            assert!(
+                !tools
+                    .call("t", json!({"q": q, "page": page}))
+                    .await
+                    .meta
+                    .cached
+            );
         }
-        assert_eq!(disagreements(), 1.0, "after the first disagreement, this pair no longer matches");
+        assert_eq!(
+            disagreements(),
+            1.0,
+            "after the first disagreement, this pair no longer matches"
+        );
     }
 }
 
@@ -135,12 +207,20 @@ async fn an_embedder_that_hangs_costs_misses_and_a_bounded_number_of_threads() {
     })
     .await;
     let backend = Backend::counting().await;
-    let config = format!("embedder: {{url: '{}', model: m, dimensions: 2, timeout_ms: 60000}}", embedder.url);
+    let config = format!(
+        "embedder: {{url: '{}', model: m, dimensions: 2, timeout_ms: 60000}}",
+        embedder.url
+    );
     let tools = Project::new(&config, &[cached(&backend.url, "semantic: {argument: q}")]).start();
     tools.executor.warm_up().await.unwrap();
-    let outcomes = join_all((0..40).map(|page| tools.call("t", json!({"q": "hello", "page": page})))).await;
+    let outcomes =
+        join_all((0..40).map(|page| tools.call("t", json!({"q": "hello", "page": page})))).await;
     let asked = embedder.count();
     gate.close();
-    assert!(outcomes.iter().all(|outcome| outcome.is_ok() && outcome.meta.cache == Some(CacheUse::Miss)));
+    assert!(
+        outcomes
+            .iter()
+            .all(|outcome| outcome.is_ok() && outcome.meta.cache == Some(CacheUse::Miss))
+    );
     assert!((1..=16).contains(&asked), "{asked}");
 }

@@ -6,7 +6,8 @@ use signalbox_tools::{Caller, Status};
 use crate::support::{Backend, Project, caller, start};
 
 const HTTP: &str = "http: {url: 'http://127.0.0.1/'}";
-const TAKES_ID: &str = "parameters: {type: object, properties: {id: {type: string}}, required: [id]}";
+const TAKES_ID: &str =
+    "parameters: {type: object, properties: {id: {type: string}}, required: [id]}";
 
 #[test]
 fn a_bad_descriptor_is_refused_with_its_file_and_line() {
@@ -31,15 +32,29 @@ fn a_bad_descriptor_is_refused_with_its_file_and_line() {
         ("sql: {postgres: 'postgres://u:secret@127.0.0.1/d', query: 'SELECT 1'}".into(), "no password"),
     ];
     for (rest, cause) in cases {
-        let error = Project::new("", &[format!("name: t\n{rest}")]).load().unwrap_err().to_string();
-        assert!(error.contains("0.yaml:2: ") && error.contains(cause), "{rest}\n{error}");
+        let error = Project::new("", &[format!("name: t\n{rest}")])
+            .load()
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains("0.yaml:2: ") && error.contains(cause),
+            "{rest}\n{error}"
+        );
     }
 }
 
 #[test]
 fn a_duplicate_names_both_files() {
-    let error = Project::new("", &[format!("name: t\n{HTTP}"), format!("{HTTP}\nname: t")]).load().unwrap_err();
-    assert!(error.to_string().contains("1.yaml:2: ") && error.cause.ends_with("0.yaml"), "{error}");
+    let error = Project::new(
+        "",
+        &[format!("name: t\n{HTTP}"), format!("{HTTP}\nname: t")],
+    )
+    .load()
+    .unwrap_err();
+    assert!(
+        error.to_string().contains("1.yaml:2: ") && error.cause.ends_with("0.yaml"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -49,13 +64,18 @@ fn a_mounted_config_map_is_read_once() {
     std::fs::create_dir(tools.join("..data")).unwrap();
     std::fs::rename(tools.join("0.yaml"), tools.join("..data/0.yaml")).unwrap();
     std::os::unix::fs::symlink("..data/0.yaml", tools.join("0.YML")).unwrap();
-    assert_eq!(project.load().unwrap().watched(), [tools.clone(), tools.join("0.YML")]);
+    assert_eq!(
+        project.load().unwrap().watched(),
+        [tools.clone(), tools.join("0.YML")]
+    );
 }
 
 #[test]
 fn warnings_ask_for_guidance_and_name_tools_that_read_alike() {
     let tool = |name: &str, summary: &str, not: &str| {
-        format!("name: {name}\nsummary: {summary}\nwhen_to_use: The user asks.\nwhen_not_to_use: '{not}'\n{HTTP}")
+        format!(
+            "name: {name}\nsummary: {summary}\nwhen_to_use: The user asks.\nwhen_not_to_use: '{not}'\n{HTTP}"
+        )
     };
     let warnings = |pointer: &str| {
         let tools = [
@@ -65,9 +85,14 @@ fn warnings_ask_for_guidance_and_name_tools_that_read_alike() {
         ];
         Project::new("", &tools).load().unwrap().warnings()
     };
-    let [gap, twin] = &warnings("Returns.")[..] else { panic!("{:?}", warnings("Returns.")) };
+    let [gap, twin] = &warnings("Returns.")[..] else {
+        panic!("{:?}", warnings("Returns."))
+    };
     assert!(gap.contains("`weather`: add `when_not_to_use`"), "{gap}");
-    assert!(twin.contains("`order_info`: a model may confuse it with `get_order`"), "{twin}");
+    assert!(
+        twin.contains("`order_info`: a model may confuse it with `get_order`"),
+        "{twin}"
+    );
     assert_eq!(warnings("For parcels, use get_order.").len(), 1);
 }
 
@@ -81,29 +106,69 @@ async fn each_problem_says_which_argument_what_was_sent_what_is_expected_and_wha
     trip: {{type: object, properties: {{class: {{enum: [first, second]}}, day: {{type: string, format: date}}}}}}",
         backend.url
     )]);
-    let outcome =
-        tools.call("book", json!({"seats": "2", "trip": {"class": "First", "day": "1/2/27"}, "town": 1})).await;
+    let outcome = tools
+        .call(
+            "book",
+            json!({"seats": "2", "trip": {"class": "First", "day": "1/2/27"}, "town": 1}),
+        )
+        .await;
     assert_eq!(outcome.status, Status::InvalidArguments);
     let problems = outcome.data["details"].as_array().unwrap();
     let expected = [
-        ("seats", json!("2"), "a value of type integer", "never converted"),
-        ("trip.class", json!("First"), r#"one of ["first","second"]"#, "Send `trip.class`"),
-        ("trip.day", json!("1/2/27"), "text in the format date", "Send `trip.day`"),
-        ("city", json!(null), "a value of type string (Where to)", "ask the user"),
+        (
+            "seats",
+            json!("2"),
+            "a value of type integer",
+            "never converted",
+        ),
+        (
+            "trip.class",
+            json!("First"),
+            r#"one of ["first","second"]"#,
+            "Send `trip.class`",
+        ),
+        (
+            "trip.day",
+            json!("1/2/27"),
+            "text in the format date",
+            "Send `trip.day`",
+        ),
+        (
+            "city",
+            json!(null),
+            "a value of type string (Where to)",
+            "ask the user",
+        ),
         ("town", json!(1), "only city, seats, trip", "Leave out"),
     ];
     for (argument, sent, expected, fix) in expected {
-        let problem = problems.iter().find(|problem| problem["argument"] == argument).expect(argument);
-        assert_eq!((&problem["sent"], &problem["expected"]), (&sent, &json!(expected)));
+        let problem = problems
+            .iter()
+            .find(|problem| problem["argument"] == argument)
+            .expect(argument);
+        assert_eq!(
+            (&problem["sent"], &problem["expected"]),
+            (&sent, &json!(expected))
+        );
         assert!(problem["fix"].as_str().unwrap().contains(fix), "{problem}");
     }
-    for arguments in [json!("city"), json!(null), json!({"city": "好".repeat(400_000)})] {
+    for arguments in [
+        json!("city"),
+        json!(null),
+        json!({"city": "好".repeat(400_000)}),
+    ] {
         let outcome = tools.call("book", arguments).await;
-        assert!(outcome.status == Status::InvalidArguments && outcome.data.to_string().len() < 1000);
+        assert!(
+            outcome.status == Status::InvalidArguments && outcome.data.to_string().len() < 1000
+        );
     }
     assert_eq!(backend.count(), 0);
-    let typed =
-        tools.executor.registry().get("book").unwrap().arguments_from_text([("seats", "2"), ("city", "7"), ("x", "")]);
+    let typed = tools
+        .executor
+        .registry()
+        .get("book")
+        .unwrap()
+        .arguments_from_text([("seats", "2"), ("city", "7"), ("x", "")]);
     assert_eq!(typed, json!({"seats": 2, "city": "7"}));
 }
 
@@ -115,29 +180,75 @@ async fn the_model_neither_sees_nor_sets_what_is_bound() {
 parameters: {{type: object, properties: {{customer: {{type: string}}}}, required: [customer], additionalProperties: true}}",
         backend.url
     )]);
-    assert!(!tools.executor.registry().get("orders").unwrap().definition().to_string().contains("customer"));
+    assert!(
+        !tools
+            .executor
+            .registry()
+            .get("orders")
+            .unwrap()
+            .definition()
+            .to_string()
+            .contains("customer")
+    );
     let ann = caller("acme", "ann");
     for name in ["customer", "Customer"] {
-        assert_eq!(tools.call_as(&ann, "orders", json!({name: "bob"})).await.status, Status::InvalidArguments);
+        assert_eq!(
+            tools
+                .call_as(&ann, "orders", json!({name: "bob"}))
+                .await
+                .status,
+            Status::InvalidArguments
+        );
     }
     assert_eq!(tools.call("orders", json!({})).await.status, Status::Denied);
-    assert_eq!(tools.call_as(&ann.narrowed_to(["other"]), "orders", json!({})).await.status, Status::Denied);
+    assert_eq!(
+        tools
+            .call_as(&ann.narrowed_to(["other"]), "orders", json!({}))
+            .await
+            .status,
+        Status::Denied
+    );
     assert_eq!(backend.count(), 0);
     assert!(tools.call_as(&ann, "orders", json!({})).await.is_ok());
-    assert_eq!((&*backend.last().uri, backend.last().header("x-org")), ("/o?customer=ann", "acme"));
+    assert_eq!(
+        (&*backend.last().uri, backend.last().header("x-org")),
+        ("/o?customer=ann", "acme")
+    );
 }
 
 #[test]
 fn a_call_can_be_checked_and_rehearsed_without_making_it() {
     let cases = "tests: [{arguments: {id: x}, status: not_found}, {arguments: {id: y}, data: 7}]";
-    let tools = [format!("name: t\n{TAKES_ID}\n{HTTP}\n{cases}"), format!("name: waived\nconfirm: false\n{HTTP}")];
+    let tools = [
+        format!("name: t\n{TAKES_ID}\n{HTTP}\n{cases}"),
+        format!("name: waived\nconfirm: false\n{HTTP}"),
+    ];
     let registry = Project::new("", &tools).load().unwrap();
-    let (tool, anyone, pending) = (registry.get("t").unwrap(), Caller::default(), ["/id".to_owned()]);
-    assert_eq!(tool.check(&json!({"id": 1}), &[], &anyone).unwrap_err(), "`id` is 1; expected a value of type string.");
+    let (tool, anyone, pending) = (
+        registry.get("t").unwrap(),
+        Caller::default(),
+        ["/id".to_owned()],
+    );
+    assert_eq!(
+        tool.check(&json!({"id": 1}), &[], &anyone).unwrap_err(),
+        "`id` is 1; expected a value of type string."
+    );
     assert_eq!(tool.check(&json!({"id": 1}), &pending, &anyone), Ok(()));
-    assert!(tool.check(&json!({"id": 1, "other": 1}), &pending, &anyone).is_err());
-    assert!(tool.check(&json!({"id": "1"}), &[], &anyone.narrowed_to(["waived"])).is_err());
-    assert_eq!(tool.golden(&json!({"id": "x"})), Some((Status::NotFound, json!(null))));
-    assert_eq!(tool.golden(&json!({"id": "z"})), Some((Status::Ok, json!(7))));
+    assert!(
+        tool.check(&json!({"id": 1, "other": 1}), &pending, &anyone)
+            .is_err()
+    );
+    assert!(
+        tool.check(&json!({"id": "1"}), &[], &anyone.narrowed_to(["waived"]))
+            .is_err()
+    );
+    assert_eq!(
+        tool.golden(&json!({"id": "x"})),
+        Some((Status::NotFound, json!(null)))
+    );
+    assert_eq!(
+        tool.golden(&json!({"id": "z"})),
+        Some((Status::Ok, json!(7)))
+    );
     assert!(tool.needs_confirmation() && !registry.get("waived").unwrap().needs_confirmation());
 }

@@ -1,4 +1,5 @@
-//! Ten thousand writes, and reads beside them, against a server on real sockets that fails in every way that it can.
+//! Ten thousand writes, and reads beside them, against a server on real sockets that fails in every
+//! way that it can.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,7 +16,9 @@ use tokio::{
 use crate::support::{Project, caller, keyed};
 
 const WRITES: usize = 10_000;
-const FAULTS: [&str; 7] = ["hang", "reset", "429", "500", "garbage", "bad-json", "endless"];
+const FAULTS: [&str; 7] = [
+    "hang", "reset", "429", "500", "garbage", "bad-json", "endless",
+];
 const TENANTS: [&str; 3] = ["acme", "globex", "initech"];
 /// Only a guard against a hang. How closely deadlines are kept is a matter for the benchmark.
 const HUNG: Duration = Duration::from_secs(30);
@@ -28,7 +31,9 @@ async fn serve(socket: TcpStream, arrivals: Arrivals) -> std::io::Result<()> {
     let mut socket = BufReader::new(socket);
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && socket.read_line(&mut head).await? > 0 {}
-    let [method, _, tenant, id, fault, ..] = head.split([' ', '/']).collect::<Vec<_>>()[..] else { return Ok(()) };
+    let [method, _, tenant, id, fault, ..] = head.split([' ', '/']).collect::<Vec<_>>()[..] else {
+        return Ok(());
+    };
     if method == "DELETE" {
         *arrivals.lock().entry(id.to_owned()).or_default() += 1;
     }
@@ -68,30 +73,61 @@ parameters: {{type: object, properties: {{id: {{}}, fault: {{}}}}, required: [id
 http: {{method: {method}, url: 'http://{address}/{{$tenant}}/{{id}}/{{fault}}'}}\n{more}"
         )
     };
-    let reader = tool("read", "GET", "idempotent: true\nretries: 1\ncache: {ttl_s: 1, stale_s: 60}");
+    let reader = tool(
+        "read",
+        "GET",
+        "idempotent: true\nretries: 1\ncache: {ttl_s: 1, stale_s: 60}",
+    );
     let tools = Project::new("", &[tool("write", "DELETE", "retries: 5"), reader]).start();
 
     let round = async |id: usize| -> Outcome {
         let (tenant, fault) = (TENANTS[id % 3], FAULTS[id % 7]);
         let who = caller(tenant, "user");
-        let call = async |call| timeout(HUNG, tools.executor.call(call, &who)).await.expect("every call ends");
-        // Tenants use the same keys and read the same records, so only their identity keeps them apart.
-        let write = || call(keyed("write", json!({"id": id, "fault": fault}), &(id / 3).to_string()));
+        let call = async |call| {
+            timeout(HUNG, tools.executor.call(call, &who))
+                .await
+                .expect("every call ends")
+        };
+        // Tenants use the same keys and read the same records, so only their identity keeps them
+        // apart.
+        let write = || {
+            call(keyed(
+                "write",
+                json!({"id": id, "fault": fault}),
+                &(id / 3).to_string(),
+            ))
+        };
         let (first, repeat) = (write().await, write().await);
-        assert!(!first.is_ok() && first.status != Status::KeyConflict, "{first:?}");
+        assert!(
+            !first.is_ok() && first.status != Status::KeyConflict,
+            "{first:?}"
+        );
         if matches!(first.status, Status::OutcomeUnknown | Status::RateLimited) {
             assert_eq!((repeat.status, repeat.meta.replayed), (first.status, true));
         }
-        let read =
-            call(Call::new("read", json!({"id": id % 5, "fault": if id.is_multiple_of(10) { fault } else { "none" }})))
-                .await;
-        assert!(!read.is_ok() || read.data == json!({"tenant": tenant}), "{tenant} got {read:?}");
+        let read = call(Call::new(
+            "read",
+            json!({"id": id % 5, "fault": if id.is_multiple_of(10) { fault } else { "none" }}),
+        ))
+        .await;
+        assert!(
+            !read.is_ok() || read.data == json!({"tenant": tenant}),
+            "{tenant} got {read:?}"
+        );
         read
     };
-    let reads: Vec<Outcome> = stream::iter(0..WRITES).map(round).buffer_unordered(100).collect().await;
+    let reads: Vec<Outcome> = stream::iter(0..WRITES)
+        .map(round)
+        .buffer_unordered(100)
+        .collect()
+        .await;
 
     let arrivals = arrivals.lock();
     assert_eq!(arrivals.values().max(), Some(&1));
-    assert!(arrivals.len() > WRITES * 9 / 10, "only {} writes arrived", arrivals.len());
+    assert!(
+        arrivals.len() > WRITES * 9 / 10,
+        "only {} writes arrived",
+        arrivals.len()
+    );
     assert!(reads.iter().filter(|read| read.is_ok()).count() > WRITES * 8 / 10);
 }

@@ -22,8 +22,12 @@ fn write(name: &str, url: &str, more: &str) -> String {
 
 /// Answers with the status that `?code=` names.
 async fn obedient() -> Backend {
-    let code = |uri: &str| uri.split_once("code=").map_or(200, |(_, code)| code.parse().unwrap());
-    Backend::start(move |seen| std::future::ready(StatusCode::from_u16(code(&seen.uri)).unwrap())).await
+    let code = |uri: &str| {
+        uri.split_once("code=")
+            .map_or(200, |(_, code)| code.parse().unwrap())
+    };
+    Backend::start(move |seen| std::future::ready(StatusCode::from_u16(code(&seen.uri)).unwrap()))
+        .await
 }
 
 async fn slow(delay: Duration) -> Backend {
@@ -38,21 +42,64 @@ async fn slow(delay: Duration) -> Backend {
 async fn a_repeated_key_returns_the_first_outcome_to_the_same_caller_only() {
     let backend = slow(Duration::from_millis(50)).await;
     let tools = start(&[write("refund", &backend.url, "")]);
-    let (ann, refund) = (caller("acme", "ann"), || keyed("refund", json!({"a": 1, "b": 2}), "k"));
+    let (ann, refund) = (caller("acme", "ann"), || {
+        keyed("refund", json!({"a": 1, "b": 2}), "k")
+    });
     let outcomes = join_all((0..8).map(|_| tools.executor.call(refund(), &ann))).await;
     assert!(outcomes.iter().all(|outcome| outcome.data == 0));
-    assert_eq!(outcomes.iter().filter(|outcome| outcome.meta.replayed).count(), 7);
-    assert!(tools.executor.call(keyed("refund", json!({"b": 2, "a": 1}), "k"), &ann).await.meta.replayed);
-    assert_eq!(tools.executor.call(keyed("refund", json!({"a": 9}), "k"), &ann).await.status, Status::KeyConflict);
-    assert_eq!(tools.executor.call(refund(), &caller("acme", "bob")).await.data, 1);
-    assert_eq!(tools.executor.call(refund(), &caller("globex", "ann")).await.data, 2);
+    assert_eq!(
+        outcomes
+            .iter()
+            .filter(|outcome| outcome.meta.replayed)
+            .count(),
+        7
+    );
+    assert!(
+        tools
+            .executor
+            .call(keyed("refund", json!({"b": 2, "a": 1}), "k"), &ann)
+            .await
+            .meta
+            .replayed
+    );
+    assert_eq!(
+        tools
+            .executor
+            .call(keyed("refund", json!({"a": 9}), "k"), &ann)
+            .await
+            .status,
+        Status::KeyConflict
+    );
+    assert_eq!(
+        tools
+            .executor
+            .call(refund(), &caller("acme", "bob"))
+            .await
+            .data,
+        1
+    );
+    assert_eq!(
+        tools
+            .executor
+            .call(refund(), &caller("globex", "ann"))
+            .await
+            .data,
+        2
+    );
 }
 
 #[tokio::test]
 async fn a_write_whose_caller_leaves_is_finished_and_kept() {
     let backend = slow(Duration::from_millis(200)).await;
-    let (tools, anyone) = (start(&[write("refund", &backend.url, "")]), Caller::default());
-    let refund = || tools.executor.call(keyed("refund", json!({}), "k"), &anyone);
+    let (tools, anyone) = (
+        start(&[write("refund", &backend.url, "")]),
+        Caller::default(),
+    );
+    let refund = || {
+        tools
+            .executor
+            .call(keyed("refund", json!({}), "k"), &anyone)
+    };
     tokio::select! {
         _ = refund() => panic!("the back end is slower than this"),
         () = eventually("the write arrives", || backend.count() == 1) => {}
@@ -63,11 +110,21 @@ async fn a_write_whose_caller_leaves_is_finished_and_kept() {
 #[tokio::test]
 async fn a_key_is_free_again_if_nothing_was_sent() {
     let ((_held, closed), backend) = (closed_port(), Backend::counting().await);
-    let (tools, anyone) = (start(&[write("refund", &format!("http://{closed}"), "")]), Caller::default());
-    let refund = || tools.executor.call(keyed("refund", json!({}), "k"), &anyone);
+    let (tools, anyone) = (
+        start(&[write("refund", &format!("http://{closed}"), "")]),
+        Caller::default(),
+    );
+    let refund = || {
+        tools
+            .executor
+            .call(keyed("refund", json!({}), "k"), &anyone)
+    };
     assert_eq!(refund().await.status, Status::Unavailable);
     tools.project.write(0, &write("refund", &backend.url, ""));
-    tools.executor.reload(tools.project.load().unwrap()).unwrap();
+    tools
+        .executor
+        .reload(tools.project.load().unwrap())
+        .unwrap();
     assert!(refund().await.is_ok());
 }
 
@@ -76,17 +133,34 @@ async fn one_tenants_bad_calls_open_no_breaker_for_another_and_a_reload_keeps_it
     let backend = obedient().await;
     let tools = start(&[read("t", &backend.url, "")]);
     let (acme, globex) = (caller("acme", "u"), caller("globex", "u"));
-    for (code, status) in
-        [(400, Status::Rejected), (401, Status::Unauthorized), (404, Status::NotFound), (500, Status::Failed)]
-    {
+    for (code, status) in [
+        (400, Status::Rejected),
+        (401, Status::Unauthorized),
+        (404, Status::NotFound),
+        (500, Status::Failed),
+    ] {
         for _ in 0..5 {
-            assert_eq!(tools.call_as(&acme, "t", json!({"code": code})).await.status, status);
+            assert_eq!(
+                tools
+                    .call_as(&acme, "t", json!({"code": code}))
+                    .await
+                    .status,
+                status
+            );
         }
     }
-    tools.executor.reload(tools.project.load().unwrap()).unwrap();
+    tools
+        .executor
+        .reload(tools.project.load().unwrap())
+        .unwrap();
     let refused = tools.call_as(&acme, "t", json!({})).await;
     assert_eq!((refused.status, backend.count()), (Status::CircuitOpen, 20));
-    assert!(refused.data["advice"].as_str().unwrap().starts_with("Do not call this tool again"));
+    assert!(
+        refused.data["advice"]
+            .as_str()
+            .unwrap()
+            .starts_with("Do not call this tool again")
+    );
     assert!(tools.call_as(&globex, "t", json!({})).await.is_ok());
     assert!(tools.executor.select("", None, &acme).await.is_empty());
     assert_eq!(tools.executor.select("", None, &globex).await.len(), 1);
@@ -95,19 +169,35 @@ async fn one_tenants_bad_calls_open_no_breaker_for_another_and_a_reload_keeps_it
 #[tokio::test]
 async fn a_callers_short_deadline_fires_first_and_is_not_held_against_the_tool() {
     let backend = slow(Duration::from_secs(60)).await;
-    let tools = start(&[read("t", &backend.url, "timeout_ms: 30000\nbreaker: {failures: 1}")]);
+    let tools = start(&[read(
+        "t",
+        &backend.url,
+        "timeout_ms: 30000\nbreaker: {failures: 1}",
+    )]);
     for _ in 0..3 {
-        let call = Call { deadline: Some(Instant::now() + Duration::from_millis(30)), ..Call::new("t", json!({})) };
-        let outcome = timeout(Duration::from_secs(20), tools.executor.call(call, &Caller::default())).await.unwrap();
+        let call = Call {
+            deadline: Some(Instant::now() + Duration::from_millis(30)),
+            ..Call::new("t", json!({}))
+        };
+        let outcome = timeout(
+            Duration::from_secs(20),
+            tools.executor.call(call, &Caller::default()),
+        )
+        .await
+        .unwrap();
         assert_eq!(outcome.status, Status::Timeout);
     }
 }
 
 #[tokio::test]
 async fn a_hung_attempt_leaves_time_for_another() {
-    let backend =
-        Backend::start(async |seen| sleep(Duration::from_secs(if seen.number == 0 { 60 } else { 0 })).await).await;
-    let tools = start(&[read("t", &backend.url, "attempt_timeout_ms: 500").replace("retries: 0", "retries: 2")]);
+    let backend = Backend::start(async |seen| {
+        sleep(Duration::from_secs(if seen.number == 0 { 60 } else { 0 })).await
+    })
+    .await;
+    let tools = start(&[
+        read("t", &backend.url, "attempt_timeout_ms: 500").replace("retries: 0", "retries: 2")
+    ]);
     let outcome = tools.call("t", json!({})).await;
     assert_eq!((outcome.status, outcome.meta.retries), (Status::Ok, 1));
 }
@@ -115,31 +205,77 @@ async fn a_hung_attempt_leaves_time_for_another() {
 #[tokio::test]
 async fn a_fallback_stands_in_only_when_granted_and_safe() {
     let (backend, spare) = (obedient().await, Backend::counting().await);
-    let always = "maintenance: [{start: '2020-01-01T00:00:00+08:00', minutes: 1440, repeat: daily}]";
+    let always =
+        "maintenance: [{start: '2020-01-01T00:00:00+08:00', minutes: 1440, repeat: daily}]";
     let tools = start(&[
         read("read", &backend.url, "fallback: spare"),
-        write("write", &format!("{}?code=500", backend.url), "fallback: spare"),
-        write("closed", &backend.url, &format!("fallback: spare\n{always}")),
-        read("spare", &spare.url, "maintenance: [{start: '2020-01-01T00:00:00Z', minutes: 60}]"),
+        write(
+            "write",
+            &format!("{}?code=500", backend.url),
+            "fallback: spare",
+        ),
+        write(
+            "closed",
+            &backend.url,
+            &format!("fallback: spare\n{always}"),
+        ),
+        read(
+            "spare",
+            &spare.url,
+            "maintenance: [{start: '2020-01-01T00:00:00Z', minutes: 60}]",
+        ),
     ]);
-    assert_eq!(tools.call("read", json!({"code": 503})).await.meta.fallback.as_deref(), Some("spare"));
+    assert_eq!(
+        tools
+            .call("read", json!({"code": 503}))
+            .await
+            .meta
+            .fallback
+            .as_deref(),
+        Some("spare")
+    );
     assert!(tools.call("closed", json!({})).await.is_ok());
-    assert_eq!(tools.call("read", json!({"code": 404})).await.status, Status::NotFound);
-    assert_eq!(tools.call("write", json!({})).await.status, Status::OutcomeUnknown);
-    let outcome = tools.call_as(&Caller::default().narrowed_to(["closed"]), "closed", json!({})).await;
+    assert_eq!(
+        tools.call("read", json!({"code": 404})).await.status,
+        Status::NotFound
+    );
+    assert_eq!(
+        tools.call("write", json!({})).await.status,
+        Status::OutcomeUnknown
+    );
+    let outcome = tools
+        .call_as(
+            &Caller::default().narrowed_to(["closed"]),
+            "closed",
+            json!({}),
+        )
+        .await;
     assert!(outcome.status == Status::Maintenance && outcome.meta.retry_after_ms.is_some());
     assert_eq!(spare.count(), 2);
 }
 
 #[tokio::test]
 async fn a_slow_tool_fills_only_its_own_slots() {
-    let (stuck, quick) = (slow(Duration::from_secs(60)).await, Backend::counting().await);
-    let tools =
-        start(&[read("stuck", &stuck.url, "max_concurrency: 2\ntimeout_ms: 1000"), read("quick", &quick.url, "")]);
-    let (stuck_calls, quick_call) =
-        tokio::join!(join_all((0..6).map(|_| tools.call("stuck", json!({})))), tools.call("quick", json!({})));
+    let (stuck, quick) = (
+        slow(Duration::from_secs(60)).await,
+        Backend::counting().await,
+    );
+    let tools = start(&[
+        read("stuck", &stuck.url, "max_concurrency: 2\ntimeout_ms: 1000"),
+        read("quick", &quick.url, ""),
+    ]);
+    let (stuck_calls, quick_call) = tokio::join!(
+        join_all((0..6).map(|_| tools.call("stuck", json!({})))),
+        tools.call("quick", json!({}))
+    );
     assert!(quick_call.is_ok());
-    assert_eq!(stuck_calls.iter().filter(|outcome| outcome.status == Status::Overloaded).count(), 4);
+    assert_eq!(
+        stuck_calls
+            .iter()
+            .filter(|outcome| outcome.status == Status::Overloaded)
+            .count(),
+        4
+    );
     assert_eq!(stuck.count(), 2);
 }
 
@@ -147,9 +283,18 @@ async fn a_slow_tool_fills_only_its_own_slots() {
 async fn quotas_count_by_tenant_and_by_tool() {
     let backend = Backend::counting().await;
     let config = "tenant_quota: {calls: 3, window_s: 600}\ntenant_quotas: {globex: {calls: 50, window_s: 600}}";
-    let limited = read("a", &backend.url, "quota: {calls: 3, window_s: 600}\ntenant_quota: {calls: 2, window_s: 600}");
+    let limited = read(
+        "a",
+        &backend.url,
+        "quota: {calls: 3, window_s: 600}\ntenant_quota: {calls: 2, window_s: 600}",
+    );
     let tools = Project::new(config, &[limited, read("b", &backend.url, "")]).start();
-    for (tenant, tool, admitted) in [("acme", "a", 2), ("globex", "a", 1), ("acme", "b", 1), ("globex", "b", 5)] {
+    for (tenant, tool, admitted) in [
+        ("acme", "a", 2),
+        ("globex", "a", 1),
+        ("acme", "b", 1),
+        ("globex", "b", 5),
+    ] {
         let who = caller(tenant, "u");
         let outcomes = join_all((0..5).map(|_| tools.call_as(&who, tool, json!({})))).await;
         let refused: Vec<_> = outcomes.iter().filter(|outcome| !outcome.is_ok()).collect();
@@ -157,27 +302,44 @@ async fn quotas_count_by_tenant_and_by_tool() {
         assert!(
             refused
                 .iter()
-                .all(|outcome| outcome.status == Status::QuotaExceeded && outcome.meta.retry_after_ms > Some(0))
+                .all(|outcome| outcome.status == Status::QuotaExceeded
+                    && outcome.meta.retry_after_ms > Some(0))
         );
     }
 }
 
 #[tokio::test]
 async fn replicas_share_quotas_breakers_keys_and_results_and_stay_safe_without_redis() {
-    let (backend, redis, (_held, closed)) = (Backend::counting().await, Redis::start().await, closed_port());
+    let (backend, redis, (_held, closed)) = (
+        Backend::counting().await,
+        Redis::start().await,
+        closed_port(),
+    );
     let tools = [
-        read("limited", &backend.url, "quota: {calls: 100, window_s: 600}"),
+        read(
+            "limited",
+            &backend.url,
+            "quota: {calls: 100, window_s: 600}",
+        ),
         read("down", &format!("http://{closed}"), ""),
         read("cached", &backend.url, "cache: {ttl_s: 600}"),
         write("refund", &backend.url, ""),
     ];
     let (project, who) = (Project::new("", &tools), caller("acme", "ann"));
-    let replicas = [project.replica(redis.state()), project.replica(redis.state())];
+    let replicas = [
+        project.replica(redis.state()),
+        project.replica(redis.state()),
+    ];
     let on = |replica: usize, tool| replicas[replica % 2].call(Call::new(tool, json!({})), &who);
-    let refund = |replica: usize, key| replicas[replica % 2].call(keyed("refund", json!({}), key), &who);
+    let refund =
+        |replica: usize, key| replicas[replica % 2].call(keyed("refund", json!({}), key), &who);
 
     assert_eq!(
-        join_all((0..150).map(|i| on(i, "limited"))).await.iter().filter(|outcome| outcome.is_ok()).count(),
+        join_all((0..150).map(|i| on(i, "limited")))
+            .await
+            .iter()
+            .filter(|outcome| outcome.is_ok())
+            .count(),
         100
     );
     for i in 0..5 {
@@ -185,9 +347,17 @@ async fn replicas_share_quotas_breakers_keys_and_results_and_stay_safe_without_r
     }
     assert_eq!(on(1, "down").await.status, Status::CircuitOpen);
     assert_eq!(on(0, "cached").await.data, on(1, "cached").await.data);
-    assert!(join_all((0..10).map(|i| refund(i, "k"))).await.iter().all(|outcome| outcome.data == 101));
+    assert!(
+        join_all((0..10).map(|i| refund(i, "k")))
+            .await
+            .iter()
+            .all(|outcome| outcome.data == 101)
+    );
 
     drop(redis);
-    assert_eq!((refund(0, "k").await.status, backend.count()), (Status::Unavailable, 102));
+    assert_eq!(
+        (refund(0, "k").await.status, backend.count()),
+        (Status::Unavailable, 102)
+    );
     assert!(on(0, "cached").await.is_ok() && on(0, "cached").await.meta.cached);
 }

@@ -10,13 +10,24 @@ use signalbox_tools::{
 use crate::support::{Backend, Running, start};
 
 pub fn document() -> Value {
-    YamlFile::new("shop.yaml", include_str!("shop.openapi.yaml")).parse().unwrap()
+    YamlFile::new("shop.yaml", include_str!("shop.openapi.yaml"))
+        .parse()
+        .unwrap()
 }
 
 pub fn imported(server: &str, source: Option<String>) -> Running {
-    let options = ImportOptions { server: Some(format!("{server}/v1/")), source, ..ImportOptions::default() };
+    let options = ImportOptions {
+        server: Some(format!("{server}/v1/")),
+        source,
+        ..ImportOptions::default()
+    };
     let tools = import_openapi(&document(), &options).unwrap();
-    start(&tools.into_iter().map(|tool| tool.descriptor.unwrap().to_string()).collect::<Vec<_>>())
+    start(
+        &tools
+            .into_iter()
+            .map(|tool| tool.descriptor.unwrap().to_string())
+            .collect::<Vec<_>>(),
+    )
 }
 
 #[tokio::test]
@@ -24,8 +35,16 @@ async fn chained_and_recursive_references_keep_their_whole_schema() {
     let backend = Backend::counting().await;
     let tools = imported(&backend.url, None);
     let order = |zip: Value, leaf: Value| json!({"customer": {"address": {"zip": zip}}, "kit": {"sku": "a", "parts": [{"sku": "b", "parts": [{"sku": leaf}]}]}, "note": null});
-    assert!(tools.call("createOrder", order(json!("0150"), json!("c"))).await.is_ok());
-    assert_eq!(serde_json::from_str::<Value>(&backend.last().body).unwrap(), order(json!("0150"), json!("c")));
+    assert!(
+        tools
+            .call("createOrder", order(json!("0150"), json!("c")))
+            .await
+            .is_ok()
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&backend.last().body).unwrap(),
+        order(json!("0150"), json!("c"))
+    );
     let faults = [
         (order(json!(150), json!("c")), "customer.address.zip"),
         (order(json!("0150"), json!(3)), "kit.parts.0.parts.0.sku"),
@@ -47,11 +66,15 @@ async fn parameters_are_written_in_their_style() {
     let tools = imported(&backend.url, None);
     let arguments = json!({"id": "a/b?c", "id_2": 7, "tags": ["x", "y"], "fields": ["p", "q"], "filter": {"state": "new"}, "X-Trace": "t"});
     assert!(tools.call("get_orders_id", arguments).await.is_ok());
-    assert_eq!(backend.last().uri, "/v1/orders/a%2Fb%3Fc?fields=p%2Cq&filter%5Bstate%5D=new&id=7&tags=x&tags=y");
+    assert_eq!(
+        backend.last().uri,
+        "/v1/orders/a%2Fb%3Fc?fields=p%2Cq&filter%5Bstate%5D=new&id=7&tags=x&tags=y"
+    );
     assert_eq!(backend.last().header("x-trace"), "t");
     let registry = tools.executor.registry();
     assert!(
-        registry.get("get_orders_id").unwrap().is_idempotent() && !registry.get("createOrder").unwrap().is_idempotent()
+        registry.get("get_orders_id").unwrap().is_idempotent()
+            && !registry.get("createOrder").unwrap().is_idempotent()
     );
 }
 
@@ -61,18 +84,35 @@ async fn bodies_are_written_in_their_media_type() {
     let tools = imported(&backend.url, None);
     let sent = async |tool, arguments| {
         assert!(tools.call(tool, arguments).await.is_ok());
-        (backend.last().header("content-type").to_owned(), backend.last().body)
+        (
+            backend.last().header("content-type").to_owned(),
+            backend.last().body,
+        )
     };
     assert_eq!(
         sent("sign_in", json!({"user": "a&b"})).await,
-        ("application/x-www-form-urlencoded".into(), "user=a%26b".into())
+        (
+            "application/x-www-form-urlencoded".into(),
+            "user=a%26b".into()
+        )
     );
-    assert_eq!(sent("putTags", json!({"id": "1", "body": ["a"]})).await, ("application/json".into(), "[\"a\"]".into()));
-    assert_eq!(sent("cancel", json!({"id": "1"})).await, (String::new(), String::new()));
+    assert_eq!(
+        sent("putTags", json!({"id": "1", "body": ["a"]})).await,
+        ("application/json".into(), "[\"a\"]".into())
+    );
+    assert_eq!(
+        sent("cancel", json!({"id": "1"})).await,
+        (String::new(), String::new())
+    );
     let (media_type, body) = sent("upload", json!({"scan": "text"})).await;
-    let boundary = media_type.strip_prefix("multipart/form-data; boundary=").unwrap();
+    let boundary = media_type
+        .strip_prefix("multipart/form-data; boundary=")
+        .unwrap();
     let part = "Content-Disposition: form-data; name=\"scan\"; filename=\"scan\"\r\n\r\ntext";
-    assert_eq!(body, format!("--{boundary}\r\n{part}\r\n--{boundary}--\r\n"));
+    assert_eq!(
+        body,
+        format!("--{boundary}\r\n{part}\r\n--{boundary}--\r\n")
+    );
 }
 
 #[test]
@@ -80,10 +120,19 @@ fn an_operation_that_cannot_be_imported_spoils_no_other() {
     let mut document = document();
     document["components"]["schemas"]["Zip"] = json!({"$ref": "other.yaml#/Zip"});
     let tools = import_openapi(&document, &ImportOptions::default()).unwrap();
-    let failed: Vec<_> = tools.iter().filter_map(|tool| tool.descriptor.as_ref().err()).collect();
+    let failed: Vec<_> = tools
+        .iter()
+        .filter_map(|tool| tool.descriptor.as_ref().err())
+        .collect();
     assert_eq!(
         (tools.len(), failed),
-        (6, vec![&"`other.yaml#/Zip` is in another file; bundle the document into one first".to_owned()])
+        (
+            6,
+            vec![
+                &"`other.yaml#/Zip` is in another file; bundle the document into one first"
+                    .to_owned()
+            ]
+        )
     );
     assert!(import_openapi(&json!({"swagger": "2.0"}), &ImportOptions::default()).is_err());
 }

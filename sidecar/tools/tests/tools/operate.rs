@@ -18,15 +18,27 @@ use crate::{
 #[tokio::test]
 async fn every_call_leaves_one_record_without_its_arguments() {
     let backend = Backend::start(async |seen| {
-        tokio::time::sleep(Duration::from_secs(if seen.uri.contains("hang") { 60 } else { 0 })).await;
+        tokio::time::sleep(Duration::from_secs(if seen.uri.contains("hang") {
+            60
+        } else {
+            0
+        }))
+        .await;
         "[1,2]"
     })
     .await;
     let rest = "idempotent: true\ncache: {ttl_s: 60}\nparameters: {type: object, properties: {q: {type: string}}}";
     let tools = start(&[format!("name: t\n{rest}\nhttp: {{url: '{}'}}", backend.url)]);
-    let who = Caller { trace_id: Some("abc".into()), ..caller("acme", "ann") };
-    for (tool, q) in [("t", json!("private")), ("t", json!("private")), ("t", json!(["private"])), ("absent", json!(1))]
-    {
+    let who = Caller {
+        trace_id: Some("abc".into()),
+        ..caller("acme", "ann")
+    };
+    for (tool, q) in [
+        ("t", json!("private")),
+        ("t", json!("private")),
+        ("t", json!(["private"])),
+        ("absent", json!(1)),
+    ] {
         tools.call_as(&who, tool, json!({"q": q})).await;
     }
     tokio::select! {
@@ -35,14 +47,32 @@ async fn every_call_leaves_one_record_without_its_arguments() {
     }
     let log = std::fs::read_to_string(tools.stop().path().join("audit.jsonl")).unwrap();
     assert!(!log.contains("private"));
-    let records: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let column = |name: &str| records.iter().map(|record| record[name].clone()).collect::<Value>();
-    assert_eq!(column("status"), json!(["ok", "ok", "invalid_arguments", "unknown_tool", "cancelled"]));
-    assert_eq!(column("cache_hit"), json!([false, true, false, false, false]));
+    let records: Vec<Value> = log
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let column = |name: &str| {
+        records
+            .iter()
+            .map(|record| record[name].clone())
+            .collect::<Value>()
+    };
+    assert_eq!(
+        column("status"),
+        json!(["ok", "ok", "invalid_arguments", "unknown_tool", "cancelled"])
+    );
+    assert_eq!(
+        column("cache_hit"),
+        json!([false, true, false, false, false])
+    );
     let fingerprints = column("arguments_fingerprint");
     assert!(fingerprints[0] == fingerprints[1] && fingerprints[1] != fingerprints[2]);
     let expected = json!({"tenant": "acme", "tool": "t", "timeout_ms": 10_000, "retries": 0, "breaker": "closed", "size_bytes": 5, "trace_id": "abc"});
-    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(records[0][name], *value, "{name}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(records[0][name], *value, "{name}"));
     assert!(records[0]["time"].is_string() && records[0]["duration_ms"].as_f64() > Some(0.0));
 }
 
@@ -54,30 +84,60 @@ fn advice_follows_the_percentiles_of_calls_that_reached_the_tool() {
             "breaker": "closed", "cache_hit": !sent, "sent": sent, "size_bytes": 0, "status": "ok"})
         .to_string()
     };
-    let calls = (1..=100).flat_map(|i| [record((i - 1) / 4, i, true), record(0, 0, false), "another log line".into()]);
+    let calls = (1..=100).flat_map(|i| {
+        [
+            record((i - 1) / 4, i, true),
+            record(0, 0, false),
+            "another log line".into(),
+        ]
+    });
     let log = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&log, calls.collect::<Vec<_>>().join("\r\n")).unwrap();
-    let [advice] = &advise(log.path()).unwrap()[..] else { panic!("one tool") };
-    assert_eq!((advice.calls, advice.p95_ms, advice.p99_ms, advice.timeout_ms), (100, 95.0, 99.0, 190));
+    let [advice] = &advise(log.path()).unwrap()[..] else {
+        panic!("one tool")
+    };
+    assert_eq!(
+        (
+            advice.calls,
+            advice.p95_ms,
+            advice.p99_ms,
+            advice.timeout_ms
+        ),
+        (100, 95.0, 99.0, 190)
+    );
     assert_eq!((advice.peak_concurrency, advice.max_concurrency), (4, 6));
 }
 
 #[tokio::test]
 async fn golden_cases_never_write_unless_asked() {
     let backend = Backend::start(async |_| Json(json!({"status": "packed", "total": 2.0}))).await;
-    let cases =
-        "tests: [{data: {total: 2}}, {data: {status: shipped}}, {arguments: {x: 1}, status: invalid_arguments}]";
+    let cases = "tests: [{data: {total: 2}}, {data: {status: shipped}}, {arguments: {x: 1}, status: invalid_arguments}]";
     let tool = |method| {
-        format!("name: {method}\nidempotent: true\n{cases}\nhttp: {{method: {method}, url: '{}'}}", backend.url)
+        format!(
+            "name: {method}\nidempotent: true\n{cases}\nhttp: {{method: {method}, url: '{}'}}",
+            backend.url
+        )
     };
     let tools = start(&[tool("GET"), tool("PUT")]);
     let verdicts = async |name, allow_writes| {
-        let results = tools.executor.test(tools.executor.registry().get(name).unwrap(), allow_writes).await;
-        results.into_iter().map(|result| result.verdict).collect::<Vec<_>>()
+        let results = tools
+            .executor
+            .test(tools.executor.registry().get(name).unwrap(), allow_writes)
+            .await;
+        results
+            .into_iter()
+            .map(|result| result.verdict)
+            .collect::<Vec<_>>()
     };
-    assert_eq!((verdicts("PUT", false).await, backend.count()), (vec![Verdict::Skipped; 3], 0));
+    assert_eq!(
+        (verdicts("PUT", false).await, backend.count()),
+        (vec![Verdict::Skipped; 3], 0)
+    );
     for (name, allow_writes) in [("GET", false), ("PUT", true)] {
-        assert_eq!(verdicts(name, allow_writes).await, [Verdict::Passed, Verdict::Failed, Verdict::Passed]);
+        assert_eq!(
+            verdicts(name, allow_writes).await,
+            [Verdict::Passed, Verdict::Failed, Verdict::Passed]
+        );
     }
 }
 
@@ -93,22 +153,42 @@ http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/open
         backend.url
     );
     tools.project.write(9, &by_hand);
-    tools.executor.reload(tools.project.load().unwrap()).unwrap();
+    tools
+        .executor
+        .reload(tools.project.load().unwrap())
+        .unwrap();
     let changes = async || {
         let report = tools.executor.drift().await;
-        assert!(report.len() == 7 && report.iter().all(|drift| drift.error.is_none()), "{report:?}");
+        assert!(
+            report.len() == 7 && report.iter().all(|drift| drift.error.is_none()),
+            "{report:?}"
+        );
         report
             .iter()
-            .flat_map(|drift| drift.changes.iter().map(|change| format!("{}: {change}", drift.tool)))
+            .flat_map(|drift| {
+                drift
+                    .changes
+                    .iter()
+                    .map(|change| format!("{}: {change}", drift.tool))
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(changes().await, [""; 0]);
 
     let edit = |pointer: &str, value| *live.lock().pointer_mut(pointer).unwrap() = value;
     edit("/components/schemas/Zip/type", json!("integer"));
-    edit("/components/schemas/Order/required", json!(["customer", "total"]));
-    edit("/paths/~1orders~1{id}/get/parameters/0/name", json!("number"));
-    edit("/paths/~1orders~1{id}/get/parameters/1/schema/items/enum", json!(["x", "z"]));
+    edit(
+        "/components/schemas/Order/required",
+        json!(["customer", "total"]),
+    );
+    edit(
+        "/paths/~1orders~1{id}/get/parameters/0/name",
+        json!("number"),
+    );
+    edit(
+        "/paths/~1orders~1{id}/get/parameters/1/schema/items/enum",
+        json!(["x", "z"]),
+    );
     edit("/paths/~1scans", json!({}));
     let expected = [
         "by_hand: `query.id` is not known to the service",
@@ -119,16 +199,29 @@ http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/open
         "upload: the service has no POST /v1/scans",
     ];
     assert_eq!(changes().await, expected);
-    assert!(backend.seen().iter().all(|seen| seen.uri == "/openapi.json"), "no tool is called");
+    assert!(
+        backend
+            .seen()
+            .iter()
+            .all(|seen| seen.uri == "/openapi.json"),
+        "no tool is called"
+    );
 }
 
 #[tokio::test]
 async fn drift_asks_an_mcp_server_once_for_all_of_its_tools() {
     let requests = async |paths: &[&str]| {
         let server = Backend::start(async |_| axum::http::StatusCode::INTERNAL_SERVER_ERROR).await;
-        let tool = |(number, path)| format!("name: t{number}\nmcp: {{url: '{}/{path}'}}", server.url);
-        let report = start(&paths.iter().enumerate().map(tool).collect::<Vec<_>>()).executor.drift().await;
-        assert_eq!(report.iter().filter(|drift| drift.error.is_some()).count(), paths.len());
+        let tool =
+            |(number, path)| format!("name: t{number}\nmcp: {{url: '{}/{path}'}}", server.url);
+        let report = start(&paths.iter().enumerate().map(tool).collect::<Vec<_>>())
+            .executor
+            .drift()
+            .await;
+        assert_eq!(
+            report.iter().filter(|drift| drift.error.is_some()).count(),
+            paths.len()
+        );
         server.count()
     };
     let for_one = requests(&["a"]).await;

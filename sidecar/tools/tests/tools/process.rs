@@ -6,20 +6,42 @@ use signalbox_tools::Status;
 use crate::support::{Running, caller, eventually, start};
 
 fn tool(process: &str, more: &str) -> Running {
-    let parameters = "parameters: {type: object, properties: {word: {}, limit: {}}, required: [word]}";
-    start(&[format!("name: t\nidempotent: true\nretries: 0\n{parameters}\nprocess: {process}\n{more}")])
+    let parameters =
+        "parameters: {type: object, properties: {word: {}, limit: {}}, required: [word]}";
+    start(&[format!(
+        "name: t\nidempotent: true\nretries: 0\n{parameters}\nprocess: {process}\n{more}"
+    )])
 }
 
 #[tokio::test]
 async fn arguments_are_words_and_never_options_or_code() {
-    let tools = tool("{command: [printf, '%s|', '--limit={limit}', '{word}']}", "");
-    assert_eq!(tools.call("t", json!({"word": "a b; $(c)"})).await.data, "a b; $(c)|");
-    assert_eq!(tools.call("t", json!({"word": "a", "limit": -1})).await.data, "--limit=-1|a|");
+    let tools = tool(
+        "{command: [printf, '%s|', '--limit={limit}', '{word}']}",
+        "",
+    );
+    assert_eq!(
+        tools.call("t", json!({"word": "a b; $(c)"})).await.data,
+        "a b; $(c)|"
+    );
+    assert_eq!(
+        tools
+            .call("t", json!({"word": "a", "limit": -1}))
+            .await
+            .data,
+        "--limit=-1|a|"
+    );
     for word in [json!("--help"), json!(-1), json!("a\0b"), json!(null)] {
-        assert_eq!(tools.call("t", json!({"word": word})).await.status, Status::InvalidArguments, "{word}");
+        assert_eq!(
+            tools.call("t", json!({"word": word})).await.status,
+            Status::InvalidArguments,
+            "{word}"
+        );
     }
     assert_eq!(
-        tool("{command: [printf, '%s|', --, '{word}']}", "").call("t", json!({"word": "-x"})).await.data,
+        tool("{command: [printf, '%s|', --, '{word}']}", "")
+            .call("t", json!({"word": "-x"}))
+            .await
+            .data,
         "--|-x|"
     );
 }
@@ -29,32 +51,62 @@ async fn the_environment_is_clean_and_the_arguments_arrive_on_standard_input() {
     let outcome = tool("{command: [env], env: {WHO: '{$user}'}}", "")
         .call_as(&caller("acme", "ann"), "t", json!({"word": 1}))
         .await;
-    let variables: Vec<&str> =
-        outcome.data.as_str().unwrap().lines().filter(|line| !line.starts_with("PATH=")).collect();
+    let variables: Vec<&str> = outcome
+        .data
+        .as_str()
+        .unwrap()
+        .lines()
+        .filter(|line| !line.starts_with("PATH="))
+        .collect();
     assert_eq!(variables, ["WHO=ann"]);
-    assert_eq!(tool("{command: [cat]}", "").call("t", json!({"word": ["好"]})).await.data, json!({"word": ["好"]}));
+    assert_eq!(
+        tool("{command: [cat]}", "")
+            .call("t", json!({"word": ["好"]}))
+            .await
+            .data,
+        json!({"word": ["好"]})
+    );
 }
 
 #[tokio::test]
 async fn failures_are_named() {
     let arguments = || json!({"word": 1});
     assert_eq!(
-        tool("{command: ['yes']}", "result: {max_bytes: 1000}").call("t", arguments()).await.status,
+        tool("{command: ['yes']}", "result: {max_bytes: 1000}")
+            .call("t", arguments())
+            .await
+            .status,
         Status::TooLarge
     );
-    assert_eq!(tool("{command: [./absent]}", "").call("t", arguments()).await.status, Status::Unavailable);
-    let failed = tool("{command: [sh, -c, 'echo no such city >&2; exit 3']}", "").call("t", arguments()).await;
-    assert_eq!((failed.status, &failed.data["details"]), (Status::Failed, &json!("no such city")));
+    assert_eq!(
+        tool("{command: [./absent]}", "")
+            .call("t", arguments())
+            .await
+            .status,
+        Status::Unavailable
+    );
+    let failed = tool("{command: [sh, -c, 'echo no such city >&2; exit 3']}", "")
+        .call("t", arguments())
+        .await;
+    assert_eq!(
+        (failed.status, &failed.data["details"]),
+        (Status::Failed, &json!("no such city"))
+    );
 }
 
 #[tokio::test]
 async fn children_are_killed_too() {
     for (ending, status) in [("wait", Status::Timeout), ("exit", Status::Ok)] {
-        let tools =
-            tool(&format!("{{command: [sh, -c, 'sleep 100 & echo $! > child; {ending}']}}"), "timeout_ms: 1000");
+        let tools = tool(
+            &format!("{{command: [sh, -c, 'sleep 100 & echo $! > child; {ending}']}}"),
+            "timeout_ms: 1000",
+        );
         assert_eq!(tools.call("t", json!({"word": 1})).await.status, status);
         let child = std::fs::read_to_string(tools.project.path().join("tools/child")).unwrap();
         let state = || std::fs::read_to_string(format!("/proc/{}/stat", child.trim()));
-        eventually("the child is gone", || state().map_or(true, |state| state.contains(") Z "))).await;
+        eventually("the child is gone", || {
+            state().map_or(true, |state| state.contains(") Z "))
+        })
+        .await;
     }
 }

@@ -28,13 +28,23 @@ pub struct Project {
 }
 
 impl Project {
-    /// `config` is the `tools:` section without its sources. A descriptor with no summary is given one.
+    /// `config` is the `tools:` section without its sources. A descriptor with no summary is given
+    /// one.
     pub fn new(config: &str, descriptors: &[impl AsRef<str>]) -> Self {
-        let mut config: ToolsConfig = YamlFile::new("config", format!("sources: [tools]\n{config}")).parse().unwrap();
+        let mut config: ToolsConfig =
+            YamlFile::new("config", format!("sources: [tools]\n{config}"))
+                .parse()
+                .unwrap();
         config.audit.path.get_or_insert("audit.jsonl".into());
-        let project = Self { folder: TempDir::new().unwrap(), config };
+        let project = Self {
+            folder: TempDir::new().unwrap(),
+            config,
+        };
         std::fs::create_dir(project.path().join("tools")).unwrap();
-        descriptors.iter().enumerate().for_each(|(number, text)| project.write(number, text.as_ref()));
+        descriptors
+            .iter()
+            .enumerate()
+            .for_each(|(number, text)| project.write(number, text.as_ref()));
         project
     }
 
@@ -43,8 +53,16 @@ impl Project {
     }
 
     pub fn write(&self, number: usize, descriptor: &str) {
-        let summary = if descriptor.contains("summary") { "" } else { "\nsummary: A tool" };
-        std::fs::write(self.path().join(format!("tools/{number}.yaml")), format!("{descriptor}{summary}\n")).unwrap();
+        let summary = if descriptor.contains("summary") {
+            ""
+        } else {
+            "\nsummary: A tool"
+        };
+        std::fs::write(
+            self.path().join(format!("tools/{number}.yaml")),
+            format!("{descriptor}{summary}\n"),
+        )
+        .unwrap();
     }
 
     pub fn load(&self) -> Result<Registry, FileError> {
@@ -52,7 +70,10 @@ impl Project {
     }
 
     pub fn start(self) -> Running {
-        Running { executor: self.replica(State::default()), project: self }
+        Running {
+            executor: self.replica(State::default()),
+            project: self,
+        }
     }
 
     pub fn replica(&self, state: State) -> Executor {
@@ -85,11 +106,18 @@ impl Running {
 }
 
 pub fn caller(tenant: &str, user: &str) -> Caller {
-    Caller { tenant: Some(tenant.into()), user: Some(user.into()), ..Caller::default() }
+    Caller {
+        tenant: Some(tenant.into()),
+        user: Some(user.into()),
+        ..Caller::default()
+    }
 }
 
 pub fn keyed(tool: &str, arguments: Value, key: &str) -> Call {
-    Call { idempotency_key: Some(key.into()), ..Call::new(tool, arguments) }
+    Call {
+        idempotency_key: Some(key.into()),
+        ..Call::new(tool, arguments)
+    }
 }
 
 /// A request as the back end received it.
@@ -106,17 +134,24 @@ pub struct Seen {
 impl Seen {
     /// The texts that an embedding server is asked for.
     pub fn texts(&self) -> Vec<String> {
-        serde_json::from_value(serde_json::from_str::<Value>(&self.body).unwrap()["input"].take()).unwrap()
+        serde_json::from_value(serde_json::from_str::<Value>(&self.body).unwrap()["input"].take())
+            .unwrap()
     }
 
     /// An embedding server's reply, with two dimensions.
     pub fn embeddings(&self) -> axum::Json<Value> {
-        let data: Vec<_> = self.texts().iter().map(|text| json!({"embedding": [1, text.len()]})).collect();
+        let data: Vec<_> = self
+            .texts()
+            .iter()
+            .map(|text| json!({"embedding": [1, text.len()]}))
+            .collect();
         axum::Json(json!({"data": data}))
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or_default(|value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or_default(|value| value.to_str().unwrap())
     }
 }
 
@@ -135,7 +170,13 @@ impl Backend {
         let log = seen.clone();
         let handler = move |method, uri: Uri, headers, body: String| {
             let mut log = log.lock();
-            let request = Seen { number: log.len(), method, uri: uri.to_string(), headers, body };
+            let request = Seen {
+                number: log.len(),
+                method,
+                uri: uri.to_string(),
+                headers,
+                body,
+            };
             log.push(request.clone());
             let script = script.clone();
             async move { script(request).await.into_response() }
@@ -192,15 +233,29 @@ impl Redis {
         let folder = TempDir::new().unwrap();
         let socket = folder.path().join("socket");
         let mut command = Command::new("redis-server");
-        command.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket).stdout(Stdio::null());
-        let redis = Self { server: command.spawn().expect("redis-server must be on PATH"), folder };
+        command
+            .args(["--port", "0", "--save", "", "--unixsocket"])
+            .arg(&socket)
+            .stdout(Stdio::null());
+        let redis = Self {
+            server: command.spawn().expect("redis-server must be on PATH"),
+            folder,
+        };
         eventually("Redis listens", || UnixStream::connect(&socket).is_ok()).await;
         redis
     }
 
     pub fn state(&self) -> State {
-        let redis = Some(format!("redis+unix://{}/socket", self.folder.path().display()));
-        State::new(&StateConfig { redis, timeout_ms: 10_000, ..StateConfig::default() }).unwrap()
+        let redis = Some(format!(
+            "redis+unix://{}/socket",
+            self.folder.path().display()
+        ));
+        State::new(&StateConfig {
+            redis,
+            timeout_ms: 10_000,
+            ..StateConfig::default()
+        })
+        .unwrap()
     }
 }
 

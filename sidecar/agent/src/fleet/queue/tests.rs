@@ -33,7 +33,10 @@ fn an_urgent_request_goes_first_however_long_others_have_been_served() {
         if round % 7 == 0 {
             queue.push(Urgent, Urgent, usize::MAX);
         }
-        assert_eq!(serve(&mut queue), if round % 7 == 0 { Urgent } else { Normal });
+        assert_eq!(
+            serve(&mut queue),
+            if round % 7 == 0 { Urgent } else { Normal }
+        );
     }
 }
 
@@ -41,7 +44,9 @@ fn an_urgent_request_goes_first_however_long_others_have_been_served() {
 fn low_priority_is_shed_first_but_keeps_some_places() {
     let mut queue = Queue::default();
     (0..32).for_each(|_| assert_eq!(queue.push(Low, Low, 32), None));
-    let shed: Vec<_> = (0..40).filter_map(|_| queue.push(Urgent, Urgent, 32)).collect();
+    let shed: Vec<_> = (0..40)
+        .filter_map(|_| queue.push(Urgent, Urgent, 32))
+        .collect();
     assert_eq!(shed, [[Low].repeat(30), [Urgent].repeat(10)].concat());
     assert_eq!(queue.len(), 32);
 }

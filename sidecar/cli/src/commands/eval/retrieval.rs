@@ -31,12 +31,31 @@ impl Retrieval {
     pub fn run(self) -> Result<()> {
         let judgments = Judgments::read(&self.queries, &self.qrels)?;
         let snapshot = self.which.snapshot(self.how.at.as_deref())?;
-        self.output.print(&snapshot.evaluate(&judgments, &self.how.options(), self.fit)?, words)
+        self.output.print(
+            &snapshot.evaluate(&judgments, &self.how.options(), self.fit)?,
+            words,
+        )
     }
 }
 
-fn words(Evaluation { version, queries, quality, answered, milliseconds, baselines, fit }: &Evaluation) -> String {
-    let row = |name: &str, Quality { ndcg_at_10, recall_at_5, recall_at_10, mrr_at_10 }: &Quality| {
+fn words(
+    Evaluation {
+        version,
+        queries,
+        quality,
+        answered,
+        milliseconds,
+        baselines,
+        fit,
+    }: &Evaluation,
+) -> String {
+    let row = |name: &str,
+               Quality {
+                   ndcg_at_10,
+                   recall_at_5,
+                   recall_at_10,
+                   mrr_at_10,
+               }: &Quality| {
         format!("{name:10} {ndcg_at_10:8.3} {recall_at_5:9.3} {recall_at_10:10.3} {mrr_at_10:7.3}")
     };
     let mut lines = vec![
@@ -44,12 +63,22 @@ fn words(Evaluation { version, queries, quality, answered, milliseconds, baselin
             "{queries} queries on {version}, {milliseconds:.1} ms each; {:.0}% would get passages",
             100.0 * answered
         ),
-        format!("{:10} {:>8} {:>9} {:>10} {:>7}", "", "nDCG@10", "recall@5", "recall@10", "MRR@10"),
+        format!(
+            "{:10} {:>8} {:>9} {:>10} {:>7}",
+            "", "nDCG@10", "recall@5", "recall@10", "MRR@10"
+        ),
         row("as served", quality),
     ];
     lines.extend(baselines.iter().map(|(name, quality)| row(name, quality)));
-    if let Some(Fit { weight, held_out_ndcg_at_10: fitted, present_ndcg_at_10: present }) = fit {
-        lines.push(format!("fitting gives {fitted:.3} on held-out queries, against {present:.3} now"));
+    if let Some(Fit {
+        weight,
+        held_out_ndcg_at_10: fitted,
+        present_ndcg_at_10: present,
+    }) = fit
+    {
+        lines.push(format!(
+            "fitting gives {fitted:.3} on held-out queries, against {present:.3} now"
+        ));
         let weight = serde_json::to_string(weight).unwrap_or_default();
         lines.push(if fitted > present {
             format!("set `weight: {weight}`")

@@ -31,11 +31,15 @@ pub struct Labelled {
 
 impl Labelled {
     pub async fn intents(&self) -> Result<()> {
-        self.report(async |evaluator, config| Ok(evaluator.intents(&config.intents, &self.file).await?)).await
+        self.report(async |evaluator, config| {
+            Ok(evaluator.intents(&config.intents, &self.file).await?)
+        })
+        .await
     }
 
     pub async fn rewrite(&self) -> Result<()> {
-        self.report(async |evaluator, _| Ok(evaluator.rewrite(&self.file).await?)).await
+        self.report(async |evaluator, _| Ok(evaluator.rewrite(&self.file).await?))
+            .await
     }
 
     async fn report<R: Serialize + Display>(
@@ -48,9 +52,21 @@ impl Labelled {
         let sidecar = Sidecar::open(project, String::new()).await?;
         let generation = sidecar.current();
         let (bundle, tenant) = (&*generation.bundle, self.tenant.as_deref());
-        let asker = Asker { sidecar: &sidecar, policy: &bundle.policy, tenant, may_call: true };
+        let asker = Asker {
+            sidecar: &sidecar,
+            policy: &bundle.policy,
+            tenant,
+            may_call: true,
+        };
         let upstreams = self.call.then_some(&asker as _);
-        let evaluator = Evaluator { bundle, refiner: &generation.compiled.refiner, upstreams };
-        self.output.print(&measure(&evaluator, &generation.project.config).await?, R::to_string)
+        let evaluator = Evaluator {
+            bundle,
+            refiner: &generation.compiled.refiner,
+            upstreams,
+        };
+        self.output.print(
+            &measure(&evaluator, &generation.project.config).await?,
+            R::to_string,
+        )
     }
 }

@@ -26,16 +26,31 @@ pub struct EvalTools {
 
 impl EvalTools {
     pub fn run(self) -> Result<()> {
-        let Self { mut queries, mut tools, k, config, output } = self;
+        let Self {
+            mut queries,
+            mut tools,
+            k,
+            config,
+            output,
+        } = self;
         if queries.is_dir() {
-            tools = tools.or_else(|| Some(queries.join("tools.jsonl")).filter(|file| file.exists()));
+            tools =
+                tools.or_else(|| Some(queries.join("tools.jsonl")).filter(|file| file.exists()));
             queries.push("queries.jsonl");
         }
         // With tools from a file, a config is needed only to name another embedder.
-        let has_config = tools.is_none() || config.path.exists() || config.path.as_os_str() != "signalbox.yaml";
-        let registry = if has_config { config.load()?.tools } else { Registry::default() };
+        let has_config =
+            tools.is_none() || config.path.exists() || config.path.as_os_str() != "signalbox.yaml";
+        let registry = if has_config {
+            config.load()?.tools
+        } else {
+            Registry::default()
+        };
         let cards: Vec<Card> = match &tools {
-            Some(file) => read_rows(file, &["name", "description"])?.into_iter().map(|row| row.value).collect(),
+            Some(file) => read_rows(file, &["name", "description"])?
+                .into_iter()
+                .map(|row| row.value)
+                .collect(),
             None => registry.tools().map(|tool| tool.card()).collect(),
         };
         let origin = tools.as_deref().unwrap_or(registry.base_dir());

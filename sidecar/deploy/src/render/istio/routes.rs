@@ -21,8 +21,8 @@ fn is_in_mesh(hop: &Hop<'_>) -> bool {
     hop.is_sidecar || (hop.endpoint.host.contains(".svc.") && !hop.endpoint.tls)
 }
 
-/// The host and port by which Istio knows the hop. An outside host gets a private name, so that Signalbox's TLS
-/// settings do not wrap the connections that applications make to it themselves.
+/// The host and port by which Istio knows the hop. An outside host gets a private name, so that
+/// Signalbox's TLS settings do not wrap the connections that applications make to it themselves.
 fn destination(hop: &Hop<'_>) -> (String, u16) {
     if is_in_mesh(hop) {
         (hop.endpoint.host.clone(), hop.endpoint.port)
@@ -59,12 +59,28 @@ pub(super) fn services(project: &Project, namespace: &str, hop: &Hop<'_>) -> Vec
             "caCertificates": project.config.upstreams[hop.name].ca_file.clone().unwrap_or(IMAGE_CA_FILE.into()),
         })
     });
-    let pool = json!({"tcp": {"connectTimeout": "5s"}, "http": {"idleTimeout": endpoint.idle_timeout()}});
+    let pool =
+        json!({"tcp": {"connectTimeout": "5s"}, "http": {"idleTimeout": endpoint.idle_timeout()}});
     let rule = json!({"host": host, "exportTo": ["."], "trafficPolicy": {"connectionPool": pool, "tls": tls}});
-    let why = format!("The upstream `{}`, under a name that only Signalbox's routes use.", hop.name);
+    let why = format!(
+        "The upstream `{}`, under a name that only Signalbox's routes use.",
+        hop.name
+    );
     vec![
-        Manifest::new("networking.istio.io/v1/ServiceEntry", namespace, &name, why, entry),
-        Manifest::new("networking.istio.io/v1/DestinationRule", namespace, &name, "How it is connected to.", rule),
+        Manifest::new(
+            "networking.istio.io/v1/ServiceEntry",
+            namespace,
+            &name,
+            why,
+            entry,
+        ),
+        Manifest::new(
+            "networking.istio.io/v1/DestinationRule",
+            namespace,
+            &name,
+            "How it is connected to.",
+            rule,
+        ),
     ]
 }
 
@@ -94,27 +110,50 @@ fn http_routes(project: &Project, hops: &[Hop<'_>]) -> Vec<Value> {
 impl Istio {
     /// The routes to put first in a VirtualService of one's own.
     pub fn route_fragment(&self, project: &Project) -> Result<Value> {
-        let mut fragment = json!({"http": http_routes(project, &Hop::all(project, &self.sources)?)});
+        let mut fragment =
+            json!({"http": http_routes(project, &Hop::all(project, &self.sources)?)});
         mesh::drop_nulls(&mut fragment);
         Ok(fragment)
     }
 
-    pub(super) fn virtual_services(&self, project: &Project, hops: &[Hop<'_>]) -> Result<Vec<Manifest>> {
+    pub(super) fn virtual_services(
+        &self,
+        project: &Project,
+        hops: &[Hop<'_>],
+    ) -> Result<Vec<Manifest>> {
         let manifest = |name: &str, why: &str, spec| {
-            Manifest::new("networking.istio.io/v1/VirtualService", self.namespace(), name, why, spec)
+            Manifest::new(
+                "networking.istio.io/v1/VirtualService",
+                self.namespace(),
+                name,
+                why,
+                spec,
+            )
         };
         let (hosts, routes) = (mesh::hosts(project)?, http_routes(project, hops));
         if self.proxy == ProxyKind::Gateway {
             let why = "Routes on the header that the filter sets. Istio merges them with your own for the same hosts,\n\
                        which serve all other requests.";
-            let hosts = if hosts.is_empty() { json!(["*"]) } else { json!(hosts) };
+            let hosts = if hosts.is_empty() {
+                json!(["*"])
+            } else {
+                json!(hosts)
+            };
             let spec = json!({"hosts": hosts, "gateways": [self.gateway], "exportTo": ["."], "http": routes});
             return Ok(vec![manifest(NAME, why, spec)]);
         }
         let for_host = |host: &String| {
             let why = "Routes on the header that the filter sets. All other requests go where they were addressed.";
-            let routes = [routes.as_slice(), &[json!({"route": [{"destination": {"host": host}}]})]].concat();
-            manifest(&mesh::resource_name(host), why, json!({"hosts": [host], "exportTo": ["."], "http": routes}))
+            let routes = [
+                routes.as_slice(),
+                &[json!({"route": [{"destination": {"host": host}}]})],
+            ]
+            .concat();
+            manifest(
+                &mesh::resource_name(host),
+                why,
+                json!({"hosts": [host], "exportTo": ["."], "http": routes}),
+            )
         };
         Ok(hosts.iter().map(for_host).collect())
     }
@@ -138,9 +177,14 @@ impl Istio {
             });
             self.patch("HTTP_ROUTE", None, "INSERT_FIRST", route)
         };
-        let patches = hops.iter().filter(|hop| pins_all || hop.carries_secret()).map(patch).collect();
+        let patches = hops
+            .iter()
+            .filter(|hop| pins_all || hop.carries_secret())
+            .map(patch)
+            .collect();
         let mut manifest = self.envoy_filter("routes", why, patches);
-        // Waypoints and slimmed gateways get only the clusters that a VirtualService or this annotation names.
+        // Waypoints and slimmed gateways get only the clusters that a VirtualService or this
+        // annotation names.
         let hosts: BTreeSet<_> = hops.iter().map(|hop| destination(hop).0).collect();
         manifest.object["metadata"]["annotations"] =
             json!({"envoyfilter.istio.io/referenced-services": Vec::from_iter(hosts).join(",")});

@@ -10,7 +10,9 @@ use axum::routing::{get, post, put};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use signalbox_knowledge::{Built, DocKey, Error, Head, KnowledgeBase, Library, Report, Source, Upsert};
+use signalbox_knowledge::{
+    Built, DocKey, Error, Head, KnowledgeBase, Library, Report, Source, Upsert,
+};
 use signalbox_protocol::refusal::{Cause, Refusal};
 
 use super::{base, blocking};
@@ -23,7 +25,10 @@ const MOST_DOCUMENTS: usize = 10_000;
 pub fn routes() -> Router<Arc<Sidecar>> {
     Router::new()
         .route("/v1/knowledge/{name}/documents", post(upsert_rows))
-        .route("/v1/knowledge/{name}/documents/{*id}", put(upsert_file).delete(delete))
+        .route(
+            "/v1/knowledge/{name}/documents/{*id}",
+            put(upsert_file).delete(delete),
+        )
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .route("/v1/knowledge/{name}/versions", get(versions))
         .route("/v1/knowledge/{name}/build", post(build))
@@ -45,7 +50,9 @@ struct Flags {
 type MaybeFlags = Result<Parameters<Flags>, QueryRejection>;
 
 fn read(flags: MaybeFlags) -> Result<Flags, ApiError> {
-    flags.map(|flags| flags.0).map_err(|why| ApiError::invalid(why.body_text()))
+    flags
+        .map(|flags| flags.0)
+        .map_err(|why| ApiError::invalid(why.body_text()))
 }
 
 #[derive(Serialize)]
@@ -68,14 +75,22 @@ async fn write(
         let documents = change(&base)?;
         base.nudge();
         let version = if wait { base.catch_up()? } else { None };
-        let status = if version.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        let status = if version.is_some() {
+            StatusCode::OK
+        } else {
+            StatusCode::ACCEPTED
+        };
         Ok((status, Json(Written { documents, version })))
     };
     blocking(job).await
 }
 
 fn labels(principal: &Principal, flags: &Flags) -> Source {
-    Source { tenant: principal.caller.tenant.clone(), shared: flags.shared, ..Source::default() }
+    Source {
+        tenant: principal.caller.tenant.clone(),
+        shared: flags.shared,
+        ..Source::default()
+    }
 }
 
 #[derive(Deserialize)]
@@ -91,11 +106,19 @@ async fn upsert_rows(
     Json(rows): Json<Rows>,
 ) -> WriteReply {
     if rows.documents.len() > MOST_DOCUMENTS {
-        return Err(ApiError::invalid(format!("send at most {MOST_DOCUMENTS} documents at a time")));
+        return Err(ApiError::invalid(format!(
+            "send at most {MOST_DOCUMENTS} documents at a time"
+        )));
     }
     let flags = read(flags)?;
-    let (rows, labels) = (rows.documents.into_iter().map(Upsert::Row).collect(), labels(&principal, &flags));
-    write(base(&principal, &name)?, flags.wait, move |base| base.library().upsert(rows, &labels)).await
+    let (rows, labels) = (
+        rows.documents.into_iter().map(Upsert::Row).collect(),
+        labels(&principal, &flags),
+    );
+    write(base(&principal, &name)?, flags.wait, move |base| {
+        base.library().upsert(rows, &labels)
+    })
+    .await
 }
 
 async fn upsert_file(
@@ -104,16 +127,34 @@ async fn upsert_file(
     flags: MaybeFlags,
     content: Result<Bytes, BytesRejection>,
 ) -> WriteReply {
-    let content = content.map_err(|why| ApiError::new(why.status(), "unreadable_body", why.body_text()))?;
+    let content =
+        content.map_err(|why| ApiError::new(why.status(), "unreadable_body", why.body_text()))?;
     let flags = read(flags)?;
     let labels = labels(&principal, &flags);
-    let change =
-        move |base: &KnowledgeBase| base.library().upsert(vec![Upsert::File { id: &id, content: &content }], &labels);
+    let change = move |base: &KnowledgeBase| {
+        base.library().upsert(
+            vec![Upsert::File {
+                id: &id,
+                content: &content,
+            }],
+            &labels,
+        )
+    };
     write(base(&principal, &name)?, flags.wait, change).await
 }
 
-async fn delete(principal: Principal, Path((name, id)): Path<(String, String)>, flags: MaybeFlags) -> WriteReply {
-    let (flags, key) = (read(flags)?, DocKey { tenant: principal.caller.tenant.clone(), id });
+async fn delete(
+    principal: Principal,
+    Path((name, id)): Path<(String, String)>,
+    flags: MaybeFlags,
+) -> WriteReply {
+    let (flags, key) = (
+        read(flags)?,
+        DocKey {
+            tenant: principal.caller.tenant.clone(),
+            id,
+        },
+    );
     let change = move |base: &KnowledgeBase| {
         match flags.erase {
             true => base.library().erase(&key).and_then(|()| base.follow())?,
@@ -131,31 +172,57 @@ async fn operate<T: Send + 'static>(
     operation: impl FnOnce(&Library) -> Result<T, Error> + Send + 'static,
 ) -> Result<Json<T>, ApiError> {
     if principal.caller.tenant.is_some() {
-        return Err(Refusal::new(Cause::Forbidden, "versions and reports concern every tenant").into());
+        return Err(Refusal::new(
+            Cause::Forbidden,
+            "versions and reports concern every tenant",
+        )
+        .into());
     }
     let base = base(&principal, name)?;
-    blocking(move || operation(base.library()).and_then(|outcome| base.follow().map(|()| Json(outcome)))).await
+    blocking(move || {
+        operation(base.library()).and_then(|outcome| base.follow().map(|()| Json(outcome)))
+    })
+    .await
 }
 
 async fn versions(principal: Principal, Path(name): Path<String>) -> Result<Json<Value>, ApiError> {
     let base = base(&principal, &name)?;
     let mut reply = operate(principal, &name, |library| Ok(json!(library.head()?))).await?;
-    (reply.0["serving"], reply.0["build_error"]) = (json!(base.current().version()), json!(base.build_error()));
+    (reply.0["serving"], reply.0["build_error"]) =
+        (json!(base.current().version()), json!(base.build_error()));
     Ok(reply)
 }
 
 async fn build(principal: Principal, Path(name): Path<String>) -> Result<Json<Built>, ApiError> {
-    operate(principal, &name, |library| library.build().and_then(|built| built.accepted().map(|()| built))).await
+    operate(principal, &name, |library| {
+        library
+            .build()
+            .and_then(|built| built.accepted().map(|()| built))
+    })
+    .await
 }
 
-async fn promote(principal: Principal, Path(name): Path<String>, flags: MaybeFlags) -> Result<Json<Head>, ApiError> {
-    let version = read(flags)?.version.ok_or_else(|| ApiError::invalid("name the version with `?version=`"))?;
+async fn promote(
+    principal: Principal,
+    Path(name): Path<String>,
+    flags: MaybeFlags,
+) -> Result<Json<Head>, ApiError> {
+    let version = read(flags)?
+        .version
+        .ok_or_else(|| ApiError::invalid("name the version with `?version=`"))?;
     operate(principal, &name, move |library| library.promote(&version)).await
 }
 
-async fn roll_back(principal: Principal, Path(name): Path<String>, flags: MaybeFlags) -> Result<Json<Head>, ApiError> {
+async fn roll_back(
+    principal: Principal,
+    Path(name): Path<String>,
+    flags: MaybeFlags,
+) -> Result<Json<Head>, ApiError> {
     let version = read(flags)?.version;
-    operate(principal, &name, move |library| library.roll_back(version.as_deref())).await
+    operate(principal, &name, move |library| {
+        library.roll_back(version.as_deref())
+    })
+    .await
 }
 
 async fn release(principal: Principal, Path(name): Path<String>) -> Result<Json<Head>, ApiError> {

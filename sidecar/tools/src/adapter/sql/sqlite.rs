@@ -18,7 +18,8 @@ use crate::{Status, adapter::Request, failure::Failure, shape::size_within, temp
 
 /// The deadline is looked at once in this many steps of SQLite's virtual machine.
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
-/// SQLite's limit on a value's length also binds the text of the schema, so it is never set below this.
+/// SQLite's limit on a value's length also binds the text of the schema, so it is never set below
+/// this.
 const MIN_LENGTH_LIMIT: usize = 1 << 20;
 
 pub(super) async fn run(
@@ -29,23 +30,49 @@ pub(super) async fn run(
 ) -> Result<Output, Failure> {
     let (deadline, max_bytes) = (request.deadline.into_std(), request.max_bytes());
     let job = tokio::task::spawn_blocking(move || {
-        let connection = open(&file, write, deadline, max_bytes).map_err(|error| Failure::unreachable(&error))?;
+        let connection = open(&file, write, deadline, max_bytes)
+            .map_err(|error| Failure::unreachable(&error))?;
         transact(connection, &statement, write, max_bytes)
     });
     job.await.map_err(|_| Failure::broke_off())?
 }
 
-fn open(file: &Path, write: bool, deadline: Instant, max_bytes: usize) -> rusqlite::Result<Connection> {
-    let access = if write { OpenFlags::SQLITE_OPEN_READ_WRITE } else { OpenFlags::SQLITE_OPEN_READ_ONLY };
-    let mut connection = Connection::open_with_flags(file, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+fn open(
+    file: &Path,
+    write: bool,
+    deadline: Instant,
+    max_bytes: usize,
+) -> rusqlite::Result<Connection> {
+    let access = if write {
+        OpenFlags::SQLITE_OPEN_READ_WRITE
+    } else {
+        OpenFlags::SQLITE_OPEN_READ_ONLY
+    };
+    let mut connection =
+        Connection::open_with_flags(file, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(deadline.saturating_duration_since(Instant::now()) / 2)?;
-    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, max_bytes.max(MIN_LENGTH_LIMIT) as i32)?;
-    connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(move || Instant::now() >= deadline))?;
+    connection.set_limit(
+        Limit::SQLITE_LIMIT_LENGTH,
+        max_bytes.max(MIN_LENGTH_LIMIT) as i32,
+    )?;
+    connection.progress_handler(
+        STEPS_BETWEEN_CHECKS,
+        Some(move || Instant::now() >= deadline),
+    )?;
     Ok(connection)
 }
 
-fn transact(mut connection: Connection, bound: &Bound, write: bool, max_bytes: usize) -> Result<Output, Failure> {
-    let behaviour = if write { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
+fn transact(
+    mut connection: Connection,
+    bound: &Bound,
+    write: bool,
+    max_bytes: usize,
+) -> Result<Output, Failure> {
+    let behaviour = if write {
+        TransactionBehavior::Immediate
+    } else {
+        TransactionBehavior::Deferred
+    };
     let transaction = connection.transaction_with_behavior(behaviour)?;
     let mut statement = transaction.prepare(&bound.text)?;
     let columns: Vec<String> = statement.column_names().map(str::to_owned).collect();
@@ -56,7 +83,8 @@ fn transact(mut connection: Connection, bound: &Bound, write: bool, max_bytes: u
         let (mut rows, mut room) = (Vec::new(), max_bytes);
         for row in statement.query_map(values, |row| to_json(row, &columns))? {
             let row = row?;
-            room -= size_within(&row, room).ok_or_else(|| rolled_back(Failure::too_large(max_bytes)))?;
+            room -= size_within(&row, room)
+                .ok_or_else(|| rolled_back(Failure::too_large(max_bytes)))?;
             rows.push(row);
         }
         Output::Rows(rows)
@@ -71,7 +99,9 @@ fn to_cell(value: &Value) -> Cell {
         (_, Some(integer)) => Cell::Integer(integer),
         (Value::Null, _) => Cell::Null,
         (Value::Bool(truth), _) => Cell::Integer((*truth).into()),
-        (Value::Number(number), _) if number.is_f64() => number.as_f64().map_or(Cell::Null, Cell::Real),
+        (Value::Number(number), _) if number.is_f64() => {
+            number.as_f64().map_or(Cell::Null, Cell::Real)
+        }
         _ => Cell::Text(as_text(value).into_owned()),
     }
 }
@@ -103,7 +133,9 @@ impl From<rusqlite::Error> for Failure {
                 Self::refused(Status::Unavailable, "The database is locked.").transient()
             }
             Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => rejected(&cause),
-            Some(ErrorCode::TooBig) => Self::refused(Status::TooLarge, "A value is over the size limit."),
+            Some(ErrorCode::TooBig) => {
+                Self::refused(Status::TooLarge, "A value is over the size limit.")
+            }
             _ => failed(&cause),
         }
     }

@@ -35,7 +35,9 @@ impl MakeTlsConnect<Socket> for Tls {
     type Error = !;
 
     fn make_tls_connect(&mut self, host: &str) -> Result<Self, !> {
-        Ok(Self { host: host.to_owned() })
+        Ok(Self {
+            host: host.to_owned(),
+        })
     }
 }
 
@@ -47,7 +49,10 @@ impl TlsConnect<Socket> for Tls {
     fn connect(self, socket: Socket) -> Self::Future {
         Box::pin(async move {
             let connector = TlsConnector::from(CONFIG.clone().map_err(io::Error::other)?);
-            connector.connect(self.host.try_into().map_err(io::Error::other)?, socket).await.map(Stream)
+            connector
+                .connect(self.host.try_into().map_err(io::Error::other)?, socket)
+                .await
+                .map(Stream)
         })
     }
 }
@@ -59,13 +64,21 @@ impl TlsStream for Stream {
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }
 

@@ -36,7 +36,10 @@ async fn five_failures_in_a_row_open_it_for_thirty_seconds() {
     bench.calls(None, 5, Health::DownForTenant).await;
     advance(COOLDOWN / 3).await;
     let refusal = bench.of(None).admit(TIMEOUT).await.unwrap_err();
-    assert_eq!((refusal.status, refusal.retry_after), (Status::CircuitOpen, Some(Duration::from_secs(20))));
+    assert_eq!(
+        (refusal.status, refusal.retry_after),
+        (Status::CircuitOpen, Some(Duration::from_secs(20)))
+    );
     assert!(open_tools(&bench.state, None).await.contains("orders"));
     advance(COOLDOWN * 2 / 3).await;
     assert!(open_tools(&bench.state, None).await.is_empty());
@@ -52,10 +55,16 @@ async fn one_probe_decides() {
     assert!(bench.is_open(None).await, "there is only one probe");
     bench.of(None).report(probe, Health::DownForAll).await;
     advance(COOLDOWN / 2).await;
-    assert!(bench.is_open(None).await, "a failed probe starts a whole cooldown");
+    assert!(
+        bench.is_open(None).await,
+        "a failed probe starts a whole cooldown"
+    );
     advance(COOLDOWN / 2).await;
     bench.calls(None, 1, Health::Up).await;
-    assert_eq!(bench.of(None).admit(TIMEOUT).await.unwrap().position(), Position::Closed);
+    assert_eq!(
+        bench.of(None).admit(TIMEOUT).await.unwrap().position(),
+        Position::Closed
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,7 +76,10 @@ async fn a_probe_with_no_outcome_does_not_stick() {
     drop(bench.of(None).admit(TIMEOUT).await.unwrap());
     assert!(bench.is_open(None).await);
     advance(TIMEOUT).await;
-    assert_eq!(bench.of(None).admit(TIMEOUT).await.unwrap().position(), Position::HalfOpen);
+    assert_eq!(
+        bench.of(None).admit(TIMEOUT).await.unwrap().position(),
+        Position::HalfOpen
+    );
 }
 
 #[tokio::test(start_paused = true)]
