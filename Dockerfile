@@ -1,5 +1,5 @@
 # The sidecar. It does not run as root, and writes only to /var/lib/signalbox and /tmp.
-FROM rust:1-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 ENV SIGNALBOX_CACHE=/cache
 COPY scripts/setup scripts/

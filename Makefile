@@ -2,13 +2,17 @@
 CACHE := $(or $(SIGNALBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/signalbox)
 VENV := $(CACHE)/venv/bin
 SIGNALBOX := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/signalbox
+CONSOLE := sidecar/server/console
+# Tests wait about as long as they compute, so there are more workers than cores.
+TEST_WORKERS ?= $(shell echo $$(($$(nproc) + 2)))
+PYTEST := $(VENV)/pytest --numprocesses $(TEST_WORKERS)
 SECONDS ?= 600
 PORT ?= 8080
 SIDECAR_PORT ?= 8081
 export SIGNALBOX
 export PATH := $(PATH):$(CACHE)/bin
 
-.PHONY: run build dist test-build test test-mesh lint bench drill fuzz
+.PHONY: run build dist test test-rust test-e2e test-conda test-mesh lint bench drill fuzz
 
 run: build ## Serve examples/helpdesk
 	exec $(SIGNALBOX) up -c examples/helpdesk/signalbox.yaml --port $(PORT) --sidecar-port $(SIDECAR_PORT)
@@ -20,33 +24,43 @@ build: ## Leave target/release/signalbox, which embeds the filter
 dist: build ## Pack the binary, the examples and the docs
 	scripts/dist $(SIGNALBOX) $(dir $(SIGNALBOX))../dist
 
-# Tests use the release profile, and build the binary with them, so that nothing is compiled twice.
-test-build:
-	scripts/setup build runtime test
-	cargo build --release --locked --bins --tests
+test: test-rust test-e2e ## Run every test that needs no program from conda-forge
 
-test: test-build ## Run every test
-	cargo test --release --locked
-	$(VENV)/pytest
+test-rust: ## Run the Rust tests
+	scripts/setup build runtime test
+	cargo test --locked
+
+test-e2e: build ## Run the binary and a real Envoy under pytest
+	scripts/setup test
+	$(PYTEST) -m "not conda"
+	@echo 'The tests that need programs from conda-forge were left to `make test-conda`.'
+
+test-conda: build ## Run the tests that need Consul, Helm, Jaeger, oras or SeaweedFS
+	scripts/setup test conda
+	$(PYTEST) -m conda
 
 # `-p istio` puts tests on an Envoy that is configured as Istio would configure it. A mesh has no default upstream, so
 # the one case that expects a client's credential to follow a request there is left out.
 ON_ISTIO := -p istio tests/test_data_path.py tests/test_policy.py -k "not (credential_stays and None)"
 test-mesh: export PYTHONPATH := tests
-test-mesh: test-build ## Check the manifests against Istio's CRDs in the folder CRDS, and run on the oldest Envoy too
-	scripts/setup mesh
+test-mesh: build ## Check the manifests against Istio's CRDs in the folder CRDS, and run on the oldest Envoy too
+	scripts/setup test mesh
 	CRDS="$(CRDS)" $(VENV)/pytest tests/mesh/check_*.py
-	$(VENV)/pytest $(ON_ISTIO)
-	SIGNALBOX_ENVOY=$(CACHE)/bin/envoy-oldest $(VENV)/pytest $(ON_ISTIO) tests/test_failures.py
+	$(PYTEST) $(ON_ISTIO)
+	SIGNALBOX_ENVOY=$(CACHE)/bin/envoy-oldest $(PYTEST) $(ON_ISTIO) tests/test_failures.py
 
-lint: ## Check formatting and lints
+lint: export CARGO_BUILD_WARNINGS := deny
+lint: ## Check formatting, lints and types
 	scripts/setup build test lint
 	cargo-deny --locked check licenses
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --release --locked --all-targets -- -D warnings
-	RUSTFLAGS=-Ctarget-feature=+simd128 \
-		cargo clippy --locked --package signalbox-filter --profile filter --target wasm32-wasip1 -- -D warnings
+	SIGNALBOX_FILTER_WASM=/dev/null cargo clippy --locked --all-targets
+	RUSTFLAGS=-Ctarget-feature=+simd128 cargo clippy --locked --package signalbox-filter --target wasm32-wasip1
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml
+	npm --prefix $(CONSOLE) run lint
+	npm --prefix $(CONSOLE) run typecheck
+	shellcheck .ci/run scripts/* examples/*/tools/*.sh
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy

@@ -26,12 +26,12 @@ def create(upstream: str, intents: int) -> FastAPI:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     encoder = onnxruntime.InferenceSession(hf_hub_download(ENCODER, "onnx/model_quantized.onnx"), options)
-    word_pieces, counter = (Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")) for name in [ENCODER, SMOL])
-    word_pieces.no_padding()
+    word_pieces = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json")).compile()
+    counter = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json")).compile()
     head = np.random.default_rng(0).standard_normal((384, intents), dtype=np.float32)
 
     def classify(text: str) -> int:
-        ids = np.array([word_pieces.encode(unicodedata.normalize("NFKC", text)).ids])
+        ids = np.array([word_pieces.encode(unicodedata.normalize("NFKC", text), padding=None).ids])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         return int((encoder.run(None, inputs)[0][0].mean(axis=0) @ head).argmax())
 

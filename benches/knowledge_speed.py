@@ -19,7 +19,7 @@ import onnxruntime
 import Stemmer
 from huggingface_hub import hf_hub_download
 from knowledge_rig import DIMENSIONS, FIXED_POINT, Json, Project, Sidecar, Vectors, rows, show
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 SECONDS, ROUNDS = 4, 7
@@ -34,12 +34,10 @@ class Embedder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model_quantized.onnx"), options)
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(256)
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 
     def __call__(self, text: str) -> Vectors:
-        ids = np.array([self.tokenizer.encode(text).ids])
+        ids = np.array([self.tokenizer.encode(text, padding=None, truncation=Truncation(256)).ids])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vector = self.session.run(None, inputs)[0][0].mean(axis=0)
         return np.asarray(vector / np.linalg.norm(vector), np.float32)

@@ -22,14 +22,13 @@ K = 12
 
 def dense_recall(folder: Path) -> float:
     """Embeds each tool's name and description as one text, and keeps the nearest."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model_quantized.onnx"), options)
 
     def embed(text: str) -> np.ndarray:
-        ids = np.array([tokenizer.encode(text).ids])
+        ids = np.array([tokenizer.encode(text, padding=None).ids])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vector = model.run(None, inputs)[0][0].mean(axis=0)
         return np.asarray(vector / np.linalg.norm(vector))

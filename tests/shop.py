@@ -100,7 +100,7 @@ def long_chat(turns, question=WEATHER_QUESTION):
 def smol_tokenizer():
     """Hugging Face's own Python tokenizer, on the file that the sidecar downloaded."""
     root = Path(os.environ["HF_HOME"], "signalbox") if os.environ.get("HF_HOME") else CACHE
-    return Tokenizer.from_file(str(root / "models" / SMOL / "main/tokenizer.json"))
+    return Tokenizer.from_file(str(root / "models" / SMOL / "main/tokenizer.json")).compile()
 
 
 def smol_tokens(messages):

@@ -230,6 +230,7 @@ def test_an_erased_document_is_not_served_from_the_cache_to_agents_on_its_versio
     assert after.status == 503 and "no longer keeps the version" in after.error
 
 
+@pytest.mark.conda
 def test_agents_are_read_from_consul(world):
     ports = {"http": world.consul_port, "server": free_port(), "serf_lan": free_port()}
     ports |= dict.fromkeys(["dns", "grpc", "serf_wan"], -1)

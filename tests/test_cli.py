@@ -118,6 +118,7 @@ def test_the_helpdesk_answers_the_stock_client_with_no_model_and_no_key(tmp_path
         assert ask("Where is my order 20270001?") == "Order 20270001 is shipped."
         assert request(stack.url + "/metrics").status == 404
         assert request(stack.sidecar_url + "/v1/filter/bundle").status == 401
+        assert not re.search("warn|error", stack.log, re.IGNORECASE)
 
 
 def test_one_variable_points_the_helpdesk_at_a_real_server(tmp_path):

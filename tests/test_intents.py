@@ -209,11 +209,11 @@ def export_encoder(folder, graph):
 def train_classifier(folder: Path, examples):
     """MiniLM with a linear head on its first token, in the layout that the standard exporter gives a classifier."""
     path = export_encoder(folder, "model.onnx") / "onnx/model.onnx"
-    session, tokenizer = onnxruntime.InferenceSession(path), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_padding()
+    session = onnxruntime.InferenceSession(path)
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
 
     def first_token(text):
-        ids = np.array([tokenizer.encode(text).ids])
+        ids = np.array([tokenizer.encode(text, padding=None).ids])
         return session.run(None, {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})[0][0, 0]
 
     means = np.array([np.mean([first_token(text) for text in texts], axis=0) for texts in examples.values()])

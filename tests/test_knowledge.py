@@ -217,7 +217,7 @@ def test_a_reranker_reads_query_and_passage_together_until_its_deadline(tmp_path
     fond_of_warehouses = f"""
         <ir_version: 8, opset_import: ["" : 17]>
         reranker (int64[1, N] input_ids, int64[1, N] token_type_ids) => (float[1, 1] logits)
-        <int64 wanted = {{{tokenizer.token_to_id("warehouse")}}}, float weight = {{40}}> {{
+        <int64 wanted = {{{tokenizer.compile().token_to_id("warehouse")}}}, float weight = {{40}}> {{
             in_passage = Mul(input_ids, token_type_ids)
             found = Equal(in_passage, wanted)
             ones = Cast<to = 1>(found)
@@ -294,6 +294,7 @@ def seaweedfs(folder):
         server.wait()
 
 
+@pytest.mark.conda
 def test_replicas_on_s3_embed_once_lose_no_write_and_outlast_an_outage(tmp_path):
     def embedded():
         return sum(replica.metric("signalbox_knowledge_embedded_chunks_total") for replica in replicas)

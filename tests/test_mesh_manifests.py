@@ -169,6 +169,7 @@ def helm(command, config, *options):
     return subprocess.run(command, input=values.stdout, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.conda
 def test_the_chart_passes_lint_and_refuses_replicas_that_would_not_share_a_quota(tmp_path):
     config, template = project(tmp_path, LIMITED), ["template", "signalbox"]
     assert helm(["lint", "--strict"], config).returncode == 0
@@ -206,6 +207,7 @@ class Pod(Stack):
         wait_for(lambda: self.api(self.spec["containers"][0]["readinessProbe"]["httpGet"]["path"]).status == 200, 240)
 
 
+@pytest.mark.conda
 def test_the_charts_pod_serves_the_project_and_follows_its_configmap(tmp_path):
     tool = {"name": "get_order", "summary": "Look up an order", "when_to_use": "Always.", "when_not_to_use": "Never."}
     tool |= {"parameters": {"type": "object"}, "idempotent": True, "process": {"command": ["./get_order.sh"]}}
@@ -239,6 +241,7 @@ def package(*options):
     return json.loads(done.stdout)
 
 
+@pytest.mark.conda
 def test_the_image_is_reproducible_and_oras_reads_istios_format_in_it(tmp_path):
     def oras(kind, reference):
         command = ["oras", kind, "fetch", "--oci-layout", "--output", "-", f"{tmp_path}/one@{reference}"]

@@ -109,6 +109,7 @@ def shop():
         yield shop
 
 
+@pytest.mark.conda
 class TestWithRedisAndS3:
     @pytest.fixture(scope="class")
     @classmethod

@@ -177,6 +177,7 @@ def start_jaeger(stack):
     return ("http://" + addresses[f"{name}.host-port"] for name in ["collector.zipkin", "query.http-server"])
 
 
+@pytest.mark.conda
 def test_jaeger_shows_one_trace_across_envoy_callout_search_tool_and_model(stack, shop, collector):
     def traced(service, reply):
         """A back end that starts a span under the context that it is sent."""

@@ -1,6 +1,7 @@
 """Runs the real binary and a real Envoy. Only model servers and tools' back ends are scripted."""
 
 from .client import Response, chat, h2_request, request, user
+from .ports import free_port
 from .stack import (
     CACHE,
     MODES,
@@ -11,7 +12,6 @@ from .stack import (
     Split,
     Up,
     copy_helpdesk,
-    free_port,
     signalbox,
     wait_for,
     write_files,

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from .client import request
+from .ports import free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("SIGNALBOX", str(ROOT / "target/release/signalbox"))
@@ -21,11 +21,6 @@ MODES = ["single", "pair"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKEN = "token-of-the-tests"
 START_SECONDS = 240
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def wait_for(condition, seconds=20):
