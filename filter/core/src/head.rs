@@ -32,6 +32,11 @@ impl Head {
             .map(|(_, value)| value.as_slice())
     }
 
+    /// Whether the header `name` is present.
+    pub fn contains(&self, name: &str) -> bool {
+        self.all(name).next().is_some()
+    }
+
     /// The first value of the header `name`, as text.
     pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
         self.all(name).next().map(String::from_utf8_lossy)

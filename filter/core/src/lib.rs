@@ -1,7 +1,10 @@
 //! Every data-path decision, as plain Rust that knows no host, clock or socket.
 //!
-//! Start at [`exchange`], which takes one request through the rest: [`head`], [`encoding`],
-//! [`guard`], [`route`] and [`prepare`].
+//! [`exchange`] decides one request, by way of [`head`], [`encoding`], [`guard`], [`route`] and
+//! [`prepare`]. The filter and the sidecar both run it.
+//!
+//! [`plugin`] is the filter around it: it buffers requests, calls the sidecar, watches responses
+//! and polls for a [`bundle`]. It reaches Envoy only through the trait in [`host`].
 #![deny(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -19,10 +22,11 @@ pub mod exchange;
 mod fit;
 pub mod guard;
 pub mod head;
+pub mod host;
 pub mod mask;
-pub mod outbox;
 pub mod pass;
 pub mod passages;
+pub mod plugin;
 pub mod prepare;
 pub mod route;
 pub mod tokens;

@@ -73,7 +73,7 @@ impl Loader {
     }
 
     /// Loads a whole [`Seed`], which any offer then replaces.
-    pub fn sow(&mut self, seed: &[u8]) -> Result<(), BundleError> {
+    pub fn load_seed(&mut self, seed: &[u8]) -> Result<(), BundleError> {
         let Seed { manifest, chunks } =
             postcard::from_bytes(seed).map_err(|error| BundleError::Manifest(error.to_string()))?;
         self.abandon();
