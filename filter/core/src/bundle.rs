@@ -4,21 +4,24 @@ mod loader;
 
 use std::sync::Arc;
 
+use signalbox_intent::{Model, Rewriter, Rules};
+use signalbox_protocol::VERSION;
 use signalbox_protocol::bundle::PartKind;
+use signalbox_protocol::history::History;
 use signalbox_protocol::policy::{Policy, Upstream};
 use signalbox_protocol::understand::Understanding;
 
 pub use self::loader::{Loader, Need};
 use crate::guard::Guard;
 use crate::tokens::Counter;
-use signalbox_intent::{self, Model, Rewriter, Rules};
-use signalbox_protocol::history::History;
 
 /// Why a bundle is refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BundleError {
     /// The sidecar speaks another version of the protocol.
-    #[error("the sidecar speaks protocol {0} and this filter {VERSION}; run the same release of both", VERSION = signalbox_protocol::VERSION)]
+    #[error(
+        "the sidecar speaks protocol {0} and this filter {VERSION}; run the same release of both"
+    )]
     Version(u32),
     /// The manifest cannot be used.
     #[error("the manifest is malformed: {0}")]
@@ -31,9 +34,13 @@ pub enum BundleError {
     Part(PartKind, String),
 }
 
+fn missing_part() -> BundleError {
+    BundleError::Manifest("it lacks the policy, the rewriter or the rules".into())
+}
+
 /// One part, ready to use. Bundles that have a part in common share it.
 #[derive(Clone)]
-enum Loaded {
+enum LoadedPart {
     Policy(Arc<Policy>, Arc<Guard>),
     Rewriter(Arc<Rewriter>),
     Rules(Arc<Rules>),
@@ -41,7 +48,7 @@ enum Loaded {
     Tokenizer(Arc<Counter>),
 }
 
-impl Loaded {
+impl LoadedPart {
     fn load(kind: PartKind, content: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
         Ok(match kind {
             PartKind::Policy => {
@@ -75,25 +82,26 @@ pub struct Bundle {
 impl Bundle {
     fn assemble(
         id: String,
-        parts: Vec<Loaded>,
+        parts: Vec<LoadedPart>,
         estimator: Arc<Counter>,
     ) -> Result<Self, BundleError> {
-        let (mut policy, mut rewriter, mut rules, mut model, mut tokenizers) =
-            (None, None, None, None, Vec::new());
+        let mut policy = None;
+        let mut rewriter = None;
+        let mut rules = None;
+        let mut model = None;
+        let mut tokenizers = Vec::new();
         for part in parts {
             match part {
-                Loaded::Policy(part, guard) => policy = Some((part, guard)),
-                Loaded::Rewriter(part) => rewriter = Some(part),
-                Loaded::Rules(part) => rules = Some(part),
-                Loaded::Model(part) => model = Some(part),
-                Loaded::Tokenizer(part) => tokenizers.push(part),
+                LoadedPart::Policy(part, guard) => policy = Some((part, guard)),
+                LoadedPart::Rewriter(part) => rewriter = Some(part),
+                LoadedPart::Rules(part) => rules = Some(part),
+                LoadedPart::Model(part) => model = Some(part),
+                LoadedPart::Tokenizer(part) => tokenizers.push(part),
             }
         }
-        let (Some((policy, guard)), Some(rewriter), Some(rules)) = (policy, rewriter, rules) else {
-            return Err(BundleError::Manifest(
-                "it lacks the policy, the rewriter or the rules".into(),
-            ));
-        };
+        let (policy, guard) = policy.ok_or_else(missing_part)?;
+        let rewriter = rewriter.ok_or_else(missing_part)?;
+        let rules = rules.ok_or_else(missing_part)?;
         Ok(Self {
             id,
             policy,

@@ -3,9 +3,9 @@
 use regex::RegexSet;
 use signalbox_protocol::policy::Deny;
 use signalbox_protocol::refusal::{Cause, Refusal};
+use signalbox_wire::conversation::{Conversation, Results, write_structure};
 
 use crate::mask::narrow;
-use signalbox_wire::conversation::{Conversation, Results, write_structure};
 
 /// A policy's deny patterns, compiled to run in one pass.
 #[derive(Debug)]
@@ -29,40 +29,41 @@ impl Guard {
             return Ok(());
         }
         let mut text = String::new();
-        for message in conversation
-            .instructions
-            .iter()
-            .chain(&conversation.messages)
-        {
+        let instructions = conversation.instructions.iter();
+        for message in instructions.chain(&conversation.messages) {
             text.clear();
             conversation.write_text(message, Results::Whole, &mut text);
             self.search(&text, conversation.is_from_user(message))?;
         }
         text.clear();
-        conversation
-            .schemas
-            .iter()
-            .for_each(|schema| write_structure(*schema, &mut text));
+        for schema in &conversation.schemas {
+            write_structure(*schema, &mut text);
+        }
         self.search(&text, false)
     }
 
+    /// Searches `text` as it is, and with any full-width characters as ASCII.
     fn search(&self, text: &str, from_user: bool) -> Result<(), Refusal> {
+        self.search_literally(text, from_user)?;
         let narrowed = narrow(text);
-        let forms = [
-            Some(text),
-            Some(&*narrowed).filter(|narrowed| narrowed.len() != text.len()),
-        ];
-        let matches = forms
-            .into_iter()
-            .flatten()
-            .filter(|form| self.patterns.is_match(form))
-            .flat_map(|form| self.patterns.matches(form));
-        match matches
-            .filter_map(|rule| self.rules.get(rule))
-            .find(|rule| from_user || !rule.user_only)
-        {
-            Some(rule) => Err(Refusal::new(Cause::Denied, &rule.message)),
-            None => Ok(()),
+        if narrowed.len() != text.len() {
+            self.search_literally(&narrowed, from_user)?;
         }
+        Ok(())
+    }
+
+    fn search_literally(&self, text: &str, from_user: bool) -> Result<(), Refusal> {
+        // Finding out which patterns match costs more than finding that none does.
+        if !self.patterns.is_match(text) {
+            return Ok(());
+        }
+        for position in self.patterns.matches(text) {
+            if let Some(rule) = self.rules.get(position)
+                && (from_user || !rule.user_only)
+            {
+                return Err(Refusal::new(Cause::Denied, &rule.message));
+            }
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,8 @@ use signalbox_protocol::callout::Caller;
 use signalbox_protocol::headers;
 use signalbox_protocol::policy::{Api, IdentitySource, Policy, Scope};
 
+use crate::wildcard::matches_any;
+
 /// The longest tenant or user name.
 const MAX_NAME_BYTES: usize = 256;
 
@@ -18,10 +20,10 @@ pub struct Head(pub Vec<(String, Vec<u8>)>);
 impl Head {
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
-        let entry = |(name, value): &(String, Vec<u8>)| {
-            [name.len(), value.len(), size_of::<(String, Vec<u8>)>()]
-        };
-        crate::tokens::sum(self.0.iter().flat_map(entry))
+        let entries = self.0.iter();
+        entries
+            .flat_map(|(name, value)| [name.len(), value.len(), size_of::<(String, Vec<u8>)>()])
+            .fold(0, usize::saturating_add)
     }
 
     /// Every value of the header `name`.
@@ -42,6 +44,12 @@ impl Head {
         self.all(name).next().map(String::from_utf8_lossy)
     }
 
+    /// The first value of the header `name`, unless it is longer than `max_bytes`.
+    pub(crate) fn short_text(&self, name: &str, max_bytes: usize) -> Option<String> {
+        let value = self.text(name)?;
+        (value.len() <= max_bytes).then(|| value.into_owned())
+    }
+
     /// Forgets the headers that only Signalbox may set, and returns their names.
     pub fn take_reserved(&mut self) -> Vec<String> {
         self.0
@@ -53,10 +61,11 @@ impl Head {
     /// The host that the client addressed, in lower case and without a port.
     pub fn host(&self) -> String {
         let authority = self.text(":authority").unwrap_or_default();
-        let host = authority
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.contains(']'))
-            .map_or(&*authority, |(host, _)| host);
+        let host = match authority.rsplit_once(':') {
+            // With a bracket after it, the colon is part of an IPv6 address.
+            Some((host, port)) if !port.contains(']') => host,
+            _ => &authority,
+        };
         host.trim_end_matches('.').to_ascii_lowercase()
     }
 
@@ -64,8 +73,8 @@ impl Head {
     /// filter.
     pub fn path(&self) -> String {
         let target = self.text(":path").unwrap_or_default();
-        let decoded = percent_decode_str(target.split(['?', '#']).next().unwrap_or_default())
-            .decode_utf8_lossy();
+        let encoded = target.split(['?', '#']).next().unwrap_or_default();
+        let decoded = percent_decode_str(encoded).decode_utf8_lossy();
         let mut path = String::with_capacity(decoded.len());
         for segment in decoded.split(['/', '\\']) {
             match segment.split(';').next().unwrap_or_default().trim_end() {
@@ -80,10 +89,8 @@ impl Head {
 
     /// The chat API that the request is for, or `None` for all other traffic.
     pub fn api(&self, scope: &Scope) -> Option<Api> {
-        if !self
-            .all(":method")
-            .any(|method| method.eq_ignore_ascii_case(b"POST"))
-        {
+        let mut methods = self.all(":method");
+        if !methods.any(|method| method.eq_ignore_ascii_case(b"POST")) {
             return None;
         }
         let path = self.path();
@@ -104,36 +111,26 @@ impl Head {
         policy: &Policy,
         property: impl Fn(&[String]) -> Option<Vec<u8>>,
     ) -> Caller {
-        let name = |source: &Option<IdentitySource>| {
-            let value = match source.as_ref()? {
-                IdentitySource::Property(path) => property(path)?,
-                // A second value means that the client added one to the trusted proxy's.
-                IdentitySource::Header(name) if self.all(name).nth(1).is_some() => return None,
-                IdentitySource::Header(name) => self.all(name).next()?.to_vec(),
-            };
-            let is_name = |name: &String| {
-                (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
-            };
-            String::from_utf8(value).ok().filter(is_name)
-        };
         Caller {
-            tenant: name(&policy.tenant_source),
-            user: name(&policy.user_source),
+            tenant: self.identity(policy.tenant_source.as_ref(), &property),
+            user: self.identity(policy.user_source.as_ref(), &property),
         }
     }
-}
 
-/// Whether `text` matches one of `patterns`, in which `*` stands for any text.
-pub(crate) fn matches_any(patterns: &[String], text: &str) -> bool {
-    patterns.iter().any(|pattern| {
-        let mut literals = pattern.split('*');
-        let after_first = literals.next().and_then(|first| text.strip_prefix(first));
-        let Some(last) = literals.next_back() else {
-            return after_first == Some("");
+    fn identity(
+        &self,
+        source: Option<&IdentitySource>,
+        property: impl Fn(&[String]) -> Option<Vec<u8>>,
+    ) -> Option<String> {
+        let value = match source? {
+            IdentitySource::Property(path) => property(path)?,
+            // A second value means that the client added one to the trusted proxy's.
+            IdentitySource::Header(name) if self.all(name).nth(1).is_some() => return None,
+            IdentitySource::Header(name) => self.all(name).next()?.to_vec(),
         };
-        let after_middle = after_first.and_then(|rest| {
-            literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
-        });
-        after_middle.is_some_and(|rest| rest.ends_with(last))
-    })
+        let name = String::from_utf8(value).ok()?;
+        let is_valid =
+            (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+        is_valid.then_some(name)
+    }
 }

@@ -19,7 +19,6 @@
 pub mod bundle;
 pub mod encoding;
 pub mod exchange;
-mod fit;
 pub mod guard;
 pub mod head;
 pub mod host;
@@ -30,3 +29,5 @@ pub mod plugin;
 pub mod prepare;
 pub mod route;
 pub mod tokens;
+mod trim;
+mod wildcard;

@@ -5,16 +5,18 @@ mod find;
 use std::collections::HashMap;
 
 use signalbox_protocol::policy::Personal;
-
-pub(crate) use self::find::narrow;
 use signalbox_wire::conversation::{Conversation, is_opaque};
 use signalbox_wire::json::{Document, Kind, Node, Patch, quote};
+
+pub(crate) use self::find::narrow;
 
 /// How many times JSON inside a string is opened. Tool arguments are one level, and a result that
 /// quotes them two.
 const NESTED_DOCUMENTS: u8 = 3;
 const NESTED_DEPTH: usize = 32;
 const DIGEST_CHARS: usize = 12;
+/// No placeholder is longer than this.
+const MAX_PLACEHOLDER_BYTES: usize = 2 * DIGEST_CHARS;
 
 /// Masks what one caller sends to one upstream, and remembers what each placeholder stands for.
 ///
@@ -66,7 +68,7 @@ impl Masker {
             let nearby = text
                 .bytes()
                 .skip(start)
-                .take(2 * DIGEST_CHARS)
+                .take(MAX_PLACEHOLDER_BYTES)
                 .position(|byte| byte == b']');
             let span = start..start.saturating_add(nearby.unwrap_or(0)).saturating_add(1);
             if let Some(original) = text
@@ -83,18 +85,13 @@ impl Masker {
     /// to mask.
     pub fn request(&mut self, conversation: &Conversation<'_>) -> Option<String> {
         let mut patch = Patch::default();
-        let is = |value: Node<'_>, known: Option<Node<'_>>| {
-            known.is_some_and(|known| known.span() == value.span())
-        };
-        for (_, value) in conversation
-            .document
-            .root()
-            .members()
-            .filter(|(_, value)| !is(*value, conversation.model))
-        {
+        for (_, value) in conversation.document.root().members() {
+            if is_same_node(value, conversation.model) {
+                continue;
+            }
             // Outside the messages a number is a setting, such as `seed`, and must stay a number.
             let walk = Walk {
-                numbers: is(value, conversation.list),
+                numbers: is_same_node(value, conversation.list),
                 documents_left: NESTED_DOCUMENTS,
             };
             self.value(value, walk, &mut patch);
@@ -106,9 +103,10 @@ impl Masker {
         let masked = match node.kind() {
             Kind::Object if walk.documents_left == NESTED_DOCUMENTS && is_signed(node) => None,
             Kind::Object | Kind::Array => {
-                return node
-                    .children()
-                    .for_each(|child| self.value(child, walk, patch));
+                for child in node.children() {
+                    self.value(child, walk, patch);
+                }
+                None
             }
             Kind::String
                 if !is_opaque(node)
@@ -126,39 +124,41 @@ impl Masker {
 
     /// A string that holds JSON, as tool arguments do, must still hold JSON afterwards.
     fn string(&mut self, text: &str, walk: Walk) -> Option<String> {
-        let documents_left = walk
-            .documents_left
-            .checked_sub(1)
-            .filter(|_| text.trim_start().starts_with(['{', '[']));
-        match documents_left
-            .and_then(|left| Some((left, Document::parse(text.as_bytes(), NESTED_DEPTH).ok()?)))
+        if let Some(documents_left) = walk.documents_left.checked_sub(1)
+            && text.trim_start().starts_with(['{', '['])
+            && let Ok(document) = Document::parse(text.as_bytes(), NESTED_DEPTH)
         {
-            Some((documents_left, document)) => {
-                let mut patch = Patch::default();
-                self.value(
-                    document.root(),
-                    Walk {
-                        numbers: true,
-                        documents_left,
-                    },
-                    &mut patch,
-                );
-                patch.apply(text)
-            }
-            None => self.text(text),
+            let nested = Walk {
+                numbers: true,
+                documents_left,
+            };
+            let mut patch = Patch::default();
+            self.value(document.root(), nested, &mut patch);
+            return patch.apply(text);
         }
+        self.text(text)
     }
 }
 
+/// How the values under one node are masked.
 #[derive(Clone, Copy)]
 struct Walk {
+    /// Whether numbers are masked too.
     numbers: bool,
+    /// How many more times JSON inside a string is opened.
     documents_left: u8,
+}
+
+fn is_same_node(node: Node<'_>, other: Option<Node<'_>>) -> bool {
+    other.is_some_and(|other| other.span() == node.span())
 }
 
 /// The provider wrote a signed thinking block itself, and refuses one that has been edited.
 fn is_signed(object: Node<'_>) -> bool {
-    matches!(object.fields(["type", "signature"]), Ok([Some(kind), Some(_)]) if kind.escaped() == Some("thinking"))
+    let Ok([Some(kind), Some(_)]) = object.fields(["type", "signature"]) else {
+        return false;
+    };
+    kind.escaped() == Some("thinking")
 }
 
 #[cfg(test)]

@@ -6,13 +6,15 @@ mod words;
 
 use signalbox_protocol::policy::Window;
 use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
+use signalbox_wire::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
 
 use self::cache::Cache;
 use self::text::TextCounter;
-use signalbox_wire::conversation::{Conversation, Message, Piece, Results, Role, write_structure};
 
 /// The estimate for one image, audio clip or file, unless an upstream sets its own.
 pub const DEFAULT_MEDIA_TOKENS: usize = 1_000;
+/// Tokens can fall differently at the two ends of spliced text, so each end gets one more.
+const SPLICE_SLACK_TOKENS: usize = 2;
 
 /// Why a tokenizer cannot be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -30,12 +32,9 @@ pub struct Count {
 
 impl Count {
     fn new(tokens: usize, exact: bool) -> Self {
+        let margin = if exact { 0 } else { tokens.div_ceil(10) };
         Self {
-            tokens: if exact {
-                tokens
-            } else {
-                tokens.saturating_add(tokens.div_ceil(10))
-            },
+            tokens: tokens.saturating_add(margin),
             exact,
         }
     }
@@ -63,19 +62,13 @@ impl Counter {
     }
 
     /// A counter for `vocabulary`.
-    pub fn new(
-        Vocabulary {
-            template,
-            never_expands,
-            tokenizer,
-        }: Vocabulary<'_>,
-    ) -> Result<Self, TokenizerError> {
-        let tokenizer =
-            tokenizers::from_json(tokenizer).map_err(|error| TokenizerError(error.to_string()))?;
+    pub fn new(vocabulary: Vocabulary<'_>) -> Result<Self, TokenizerError> {
+        let tokenizer = tokenizers::from_json(vocabulary.tokenizer)
+            .map_err(|error| TokenizerError(error.to_string()))?;
         Ok(Self {
             tokenizer: Some(TextCounter::new(tokenizer)),
-            template,
-            never_expands,
+            template: vocabulary.template,
+            never_expands: vocabulary.never_expands,
             cache: Cache::new(),
         })
     }
@@ -97,7 +90,8 @@ impl Counter {
 
     /// Counts with another chat template from now on.
     pub fn set_template(&mut self, template: Template) {
-        (self.template, self.cache) = (template, Cache::new());
+        self.template = template;
+        self.cache = Cache::new();
     }
 
     /// The tokens of plain text, with no framing and no margin.
@@ -114,7 +108,7 @@ impl Counter {
             .messages
             .iter()
             .map(|message| meter.read(message, Reading::Message));
-        messages.fold(meter.surroundings(None), Count::plus)
+        messages.fold(meter.overhead(None), Count::plus)
     }
 
     fn frame(&self, role: Role) -> &Frame {
@@ -166,39 +160,37 @@ impl<'c, 'a> Meter<'c, 'a> {
         Self {
             counter,
             conversation,
-            media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |it| it.media_tokens),
+            media_tokens: window.map_or(DEFAULT_MEDIA_TOKENS, |window| window.media_tokens),
         }
     }
 
     pub fn read(&self, message: &Message<'a>, reading: Reading) -> Count {
-        let tokens = self
-            .counter
-            .cache
-            .get_or_count(message.node.raw(), reading as u64, || {
-                let results = if matches!(reading, Reading::ShortenedMessage) {
-                    Results::Shortened
-                } else {
-                    Results::Whole
-                };
-                let mut text = String::with_capacity(message.node.span().len());
-                self.conversation.write_text(message, results, &mut text);
-                self.counter.framed(message.role, &text)
-            });
+        let tokens = self.cached(message.node.raw(), reading, || {
+            let results = match reading {
+                Reading::ShortenedMessage => Results::Shortened,
+                _ => Results::Whole,
+            };
+            let mut text = String::with_capacity(message.node.span().len());
+            self.conversation.write_text(message, results, &mut text);
+            self.counter.framed(message.role, &text)
+        });
         let pieces = self.conversation.pieces(message);
         // Each server has its own way of showing calls and results to the model.
         let is_plain = pieces
             .iter()
             .all(|piece| matches!(piece, Piece::Text(_) | Piece::Media));
-        let media = pieces.iter().filter(|piece| matches!(piece, Piece::Media));
-        let text = Count::new(tokens, self.counter.template.exact && is_plain);
-        media.fold(text, |sum, _| {
-            sum.plus(Count::new(self.media_tokens, false))
-        })
+        let mut count = Count::new(tokens, self.counter.template.exact && is_plain);
+        for piece in pieces {
+            if matches!(piece, Piece::Media) {
+                count = count.plus(Count::new(self.media_tokens, false));
+            }
+        }
+        count
     }
 
     /// Everything outside the list of messages, with `addition` as one more system message.
-    pub fn surroundings(&self, addition: Option<&str>) -> Count {
-        let (counter, conversation) = (self.counter, self.conversation);
+    pub fn overhead(&self, addition: Option<&str>) -> Count {
+        let conversation = self.conversation;
         let instructions = conversation
             .instructions
             .as_ref()
@@ -209,73 +201,64 @@ impl<'c, 'a> Meter<'c, 'a> {
                 .messages
                 .first()
                 .is_some_and(|first| first.role == Role::System);
-        let template = &counter.template;
+        let template = &self.counter.template;
         let opening = if opens_with_system {
             template.opening_with_system
         } else {
             template.opening_without_system
         };
-        let addition = addition.map(|text| {
-            let tokens = counter
-                .cache
-                .get_or_count(text, Reading::Addition as u64, || {
-                    counter.framed(Role::System, text)
-                });
-            Count::new(tokens, template.exact)
-        });
-        let schemas = conversation.schemas.iter().map(|schema| {
-            let tokens = counter
-                .cache
-                .get_or_count(schema.raw(), Reading::Schema as u64, || {
-                    let mut text = String::new();
-                    write_structure(*schema, &mut text);
-                    counter.text(&text)
-                });
-            Count::new(
-                tokens.saturating_add(template.tools_preamble as usize),
-                false,
-            )
-        });
-        let instructions = instructions.map(|message| self.read(message, Reading::Instructions));
-        schemas
-            .chain(instructions)
-            .chain(addition)
-            .fold(Count::new(opening as usize, template.exact), Count::plus)
+        let mut count = Count::new(opening as usize, template.exact);
+        for schema in &conversation.schemas {
+            let tokens = self.cached(schema.raw(), Reading::Schema, || {
+                let mut text = String::new();
+                write_structure(*schema, &mut text);
+                self.counter.text(&text)
+            });
+            let tokens = tokens.saturating_add(template.tools_preamble as usize);
+            count = count.plus(Count::new(tokens, false));
+        }
+        if let Some(message) = instructions {
+            count = count.plus(self.read(message, Reading::Instructions));
+        }
+        if let Some(text) = addition {
+            let tokens = self.cached(text, Reading::Addition, || {
+                self.counter.framed(Role::System, text)
+            });
+            count = count.plus(Count::new(tokens, template.exact));
+        }
+        count
     }
 
-    /// Text that is spliced into a message. Tokens can fall differently at its two ends, so each
-    /// gets some slack.
+    /// The tokens of text that is spliced into a message.
     pub fn spliced(&self, text: &str) -> usize {
-        let tokens = self
-            .counter
-            .cache
-            .get_or_count(text, Reading::Spliced as u64, || self.counter.text(text));
-        Count::new(tokens.saturating_add(2), self.counter.template.exact).tokens
+        let tokens = self.cached(text, Reading::Spliced, || self.counter.text(text));
+        let tokens = tokens.saturating_add(SPLICE_SLACK_TOKENS);
+        Count::new(tokens, self.counter.template.exact).tokens
+    }
+
+    fn cached(&self, text: &str, reading: Reading, count: impl FnOnce() -> usize) -> usize {
+        self.counter.cache.get_or_count(text, reading as u64, count)
     }
 
     /// A number that the count cannot exceed with `added_bytes` more of text, found without
     /// tokenizing.
     pub fn upper_bound(&self, added_bytes: usize) -> Option<usize> {
-        let (conversation, template) = (self.conversation, &self.counter.template);
+        let conversation = self.conversation;
+        let template = &self.counter.template;
         let body = conversation.document.text();
         if !self.counter.never_expands
             && (!body.is_ascii() || body.contains("\\u") || added_bytes > 0)
         {
             return None;
         }
-        let frame = |frame: &Frame| {
-            (frame.tokens as usize)
-                .saturating_add(frame.before.len())
-                .saturating_add(frame.after.len())
-        };
-        let widest_frame = frame(&template.system)
-            .max(frame(&template.user))
-            .max(frame(&template.assistant));
+        let widest_frame = frame_bound(&template.system)
+            .max(frame_bound(&template.user))
+            .max(frame_bound(&template.assistant));
         let pieces = conversation
             .instructions
             .iter()
             .chain(&conversation.messages)
-            .flat_map(|m| conversation.pieces(m));
+            .flat_map(|message| conversation.pieces(message));
         let content = pieces.map(|piece| match piece {
             Piece::Text(node) | Piece::Result(node) | Piece::Thought(node) => node.span().len(),
             // Writing it out adds a space after every comma and colon.
@@ -300,6 +283,11 @@ impl<'c, 'a> Meter<'c, 'a> {
         ];
         Some(Count::new(sum(content.chain(schemas).chain(fixed)), false).tokens)
     }
+}
+
+/// The most tokens that `frame` can add.
+fn frame_bound(frame: &Frame) -> usize {
+    sum([frame.tokens as usize, frame.before.len(), frame.after.len()])
 }
 
 /// Adds without overflowing.

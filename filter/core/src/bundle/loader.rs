@@ -9,12 +9,13 @@ use signalbox_protocol::bundle::{
     MAX_CHUNK_BYTES, MAX_CHUNKS_A_PART, Manifest, Offer, Part, Seed, digest,
 };
 
-use super::{Bundle, BundleError, Loaded};
+use super::{Bundle, BundleError, LoadedPart};
 use crate::tokens::Counter;
 
 /// How many polls in a row must find an older bundle before it is taken: the replicas with the
 /// newer one are gone.
 const POLLS_BEFORE_GOING_BACK: u32 = 60;
+const MAX_DIGEST_CHARS: usize = 64;
 
 /// What the loader must be given next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,21 +31,31 @@ pub enum Need<'l> {
 pub struct Loader {
     current: Option<Arc<Bundle>>,
     /// The parts of the current bundle and of the one on its way, which need not be fetched again.
-    parts: Vec<(Part, Loaded)>,
-    arriving: Option<Arriving>,
+    parts: Vec<(Part, LoadedPart)>,
+    download: Option<Download>,
     /// The [`Offer::since`] of the current bundle, and of the one on its way.
     since: u64,
-    arriving_since: u64,
+    download_since: u64,
     /// Older offers since a replica last served the current bundle.
     older_offers: u32,
 }
 
-struct Arriving {
+/// A bundle that is on its way.
+struct Download {
     manifest: Manifest,
     /// The part that is being fetched, and what has come of it.
     part: Part,
-    chunks: usize,
+    chunks_received: usize,
     content: Vec<u8>,
+}
+
+impl Download {
+    fn next_digest(&self) -> Option<&str> {
+        self.part
+            .chunks
+            .get(self.chunks_received)
+            .map(String::as_str)
+    }
 }
 
 impl Loader {
@@ -55,16 +66,13 @@ impl Loader {
 
     /// What to fetch next.
     pub fn need(&self) -> Need<'_> {
-        let chunk = self
-            .arriving
-            .as_ref()
-            .and_then(|arriving| arriving.part.chunks.get(arriving.chunks));
-        chunk.map_or(Need::Manifest, |digest| Need::Chunk(digest))
+        let digest = self.download.as_ref().and_then(Download::next_digest);
+        digest.map_or(Need::Manifest, Need::Chunk)
     }
 
     /// Gives up on the bundle that is on its way.
     pub fn abandon(&mut self) {
-        self.arriving = None;
+        self.download = None;
     }
 
     /// Notes that a replica still serves the current bundle.
@@ -74,8 +82,7 @@ impl Loader {
 
     /// Loads a whole [`Seed`], which any offer then replaces.
     pub fn load_seed(&mut self, seed: &[u8]) -> Result<(), BundleError> {
-        let Seed { manifest, chunks } =
-            postcard::from_bytes(seed).map_err(|error| BundleError::Manifest(error.to_string()))?;
+        let Seed { manifest, chunks } = postcard::from_bytes(seed).map_err(malformed)?;
         self.abandon();
         self.receive(manifest)?;
         while let Need::Chunk(digest) = self.need() {
@@ -86,27 +93,25 @@ impl Loader {
 
     /// Takes what [`Self::need`] asked for. One call loads one part at most.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<(), BundleError> {
-        let Some(mut arriving) = self.arriving.take() else {
+        let Some(mut download) = self.download.take() else {
             return self.consider(read_offer(bytes)?);
         };
-        if bytes.len() > MAX_CHUNK_BYTES
-            || arriving.part.chunks.get(arriving.chunks) != Some(&digest(bytes))
-        {
+        if bytes.len() > MAX_CHUNK_BYTES || download.next_digest() != Some(&digest(bytes)) {
             return Err(BundleError::Digest);
         }
-        arriving.content.extend_from_slice(bytes);
-        arriving.chunks = arriving.chunks.saturating_add(1);
-        if arriving.chunks < arriving.part.chunks.len() {
-            self.arriving = Some(arriving);
+        download.content.extend_from_slice(bytes);
+        download.chunks_received = download.chunks_received.saturating_add(1);
+        if download.next_digest().is_some() {
+            self.download = Some(download);
             return Ok(());
         }
-        let Arriving {
+        let Download {
             manifest,
             part,
             content,
             ..
-        } = arriving;
-        let loaded = Loaded::load(part.kind, &content)
+        } = download;
+        let loaded = LoadedPart::load(part.kind, &content)
             .map_err(|error| BundleError::Part(part.kind, error.to_string()))?;
         self.parts.push((part, loaded));
         self.advance(manifest)
@@ -119,70 +124,67 @@ impl Loader {
             self.older_offers = self.older_offers.saturating_add(1);
             return Ok(());
         }
-        self.arriving_since = since;
+        self.download_since = since;
         self.advance(manifest)
     }
 
+    /// Starts on the first part of `manifest` that is missing, or else makes it the current bundle.
     fn advance(&mut self, manifest: Manifest) -> Result<(), BundleError> {
         // The current bundle holds on to its own parts.
         self.parts.retain(|(part, _)| manifest.parts.contains(part));
-        let loaded = |wanted: &Part| {
-            self.parts
-                .iter()
-                .find(|(part, _)| part == wanted)
-                .map(|(_, loaded)| loaded.clone())
-        };
-        if let Some(part) = manifest
-            .parts
-            .iter()
-            .find(|part| loaded(part).is_none())
-            .cloned()
-        {
-            self.arriving = Some(Arriving {
-                manifest,
-                part,
-                chunks: 0,
-                content: Vec::new(),
-            });
-            return Ok(());
+        let mut parts = Vec::new();
+        for part in &manifest.parts {
+            let Some((_, loaded)) = self.parts.iter().find(|(known, _)| known == part) else {
+                self.download = Some(Download {
+                    part: part.clone(),
+                    chunks_received: 0,
+                    content: Vec::new(),
+                    manifest,
+                });
+                return Ok(());
+            };
+            parts.push(loaded.clone());
         }
-        let parts = manifest.parts.iter().filter_map(loaded).collect();
-        let estimator = self.current.as_ref().map_or_else(
-            || Arc::new(Counter::estimator()),
-            |old| old.estimator.clone(),
-        );
+        let estimator = match &self.current {
+            Some(previous) => Arc::clone(&previous.estimator),
+            None => Arc::new(Counter::estimator()),
+        };
         self.current = Some(Arc::new(Bundle::assemble(manifest.id, parts, estimator)?));
-        (self.since, self.older_offers) = (self.arriving_since, 0);
+        self.since = self.download_since;
+        self.older_offers = 0;
         Ok(())
     }
 }
 
+/// All that another version's manifest is sure to have.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
 fn read_offer(json: &[u8]) -> Result<Offer, BundleError> {
-    /// All that another version's manifest is sure to have.
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+    let Versioned { version } = serde_json::from_slice(json).map_err(malformed)?;
+    if version != VERSION {
+        return Err(BundleError::Version(version));
     }
-    let malformed = |error: serde_json::Error| BundleError::Manifest(error.to_string());
-    match serde_json::from_slice::<Versioned>(json)
-        .map_err(malformed)?
-        .version
-    {
-        VERSION => {}
-        other => return Err(BundleError::Version(other)),
+    let offer: Offer = serde_json::from_slice(json).map_err(malformed)?;
+    if !is_digest(&offer.manifest.id) || !offer.manifest.parts.iter().all(has_valid_chunks) {
+        return Err(malformed("an id or a list of chunks is out of bounds"));
     }
-    let Offer { since, manifest } = serde_json::from_slice(json).map_err(malformed)?;
-    // These go into paths and headers, where Envoy would trap on a control character.
-    let is_digest = |name: &String| {
-        (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    let is_sound = |part: &Part| {
-        (1..=MAX_CHUNKS_A_PART).contains(&part.chunks.len()) && part.chunks.iter().all(is_digest)
-    };
-    if !is_digest(&manifest.id) || !manifest.parts.iter().all(is_sound) {
-        return Err(BundleError::Manifest(
-            "an id or a list of chunks is out of bounds".into(),
-        ));
-    }
-    Ok(Offer { since, manifest })
+    Ok(offer)
+}
+
+fn has_valid_chunks(part: &Part) -> bool {
+    (1..=MAX_CHUNKS_A_PART).contains(&part.chunks.len())
+        && part.chunks.iter().all(|chunk| is_digest(chunk))
+}
+
+/// Digests go into paths and headers, where Envoy would trap on a control character.
+fn is_digest(name: &str) -> bool {
+    (1..=MAX_DIGEST_CHARS).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn malformed(cause: impl ToString) -> BundleError {
+    BundleError::Manifest(cause.to_string())
 }

@@ -24,30 +24,17 @@ impl Proxy {
         self.secret(TOKEN_VARIABLE).unwrap_or_default()
     }
 
-    fn secret(&self, variable: &str) -> Option<&str> {
-        // A Secret made from a file usually ends in a newline.
-        let value = self.environment.get(variable)?.trim();
-        (!value.is_empty() && !value.contains(char::is_control)).then_some(value)
-    }
-
     /// The position of the upstream that a request would reach without Signalbox.
-    pub(super) fn home(&self, policy: &Policy, head: &Head) -> Option<usize> {
-        let authority = head.text(":authority").unwrap_or_default();
-        let is_addressed = |upstream: &Upstream| {
-            let own = upstream
-                .address
-                .as_ref()
-                .and_then(|address| address.origin.split_once("://"));
-            own.is_some_and(|(_, own)| own.eq_ignore_ascii_case(&authority))
-        };
-        let mut upstreams = policy.upstreams.iter();
-        match &self.settings.default_upstream {
-            Some(name) => upstreams.position(|upstream| upstream.name == *name),
-            None => upstreams
-                .clone()
-                .position(is_addressed)
-                .or_else(|| upstreams.position(|upstream| upstream.address.is_none())),
+    pub(super) fn original_upstream(&self, policy: &Policy, headers: &Head) -> Option<usize> {
+        let upstreams = &policy.upstreams;
+        if let Some(name) = &self.settings.default_upstream {
+            return upstreams.iter().position(|upstream| upstream.name == *name);
         }
+        let authority = headers.text(":authority").unwrap_or_default();
+        upstreams
+            .iter()
+            .position(|upstream| has_authority(upstream, &authority))
+            .or_else(|| upstreams.iter().position(|other| other.address.is_none()))
     }
 
     /// The key for `upstream`, if it has one. It is given out only when this Envoy is known to
@@ -57,20 +44,40 @@ impl Proxy {
             return Ok(None);
         };
         let name = &upstream.name;
-        let routed = self.settings.routed.get(name);
-        if routed.is_none() || routed != upstream.address.as_ref().map(|address| &address.origin) {
+        if !self.routes_to(upstream) {
             let message = format!(
-                "Envoy has no route to the upstream `{name}` yet; apply the output of `signalbox render`"
+                "Envoy has no route to the upstream `{name}` yet; \
+                 apply the output of `signalbox render`"
             );
             return Err(Refusal::new(Cause::Unavailable, message));
         }
-        let missing = || {
-            format!(
-                "the key of the upstream `{name}` is missing: {variable} is not set in Envoy's environment"
-            )
+        let Some(key) = self.secret(variable) else {
+            let message = format!(
+                "the key of the upstream `{name}` is missing: \
+                 {variable} is not set in Envoy's environment"
+            );
+            return Err(Refusal::new(Cause::Unavailable, message));
         };
-        self.secret(variable)
-            .map(Some)
-            .ok_or_else(|| Refusal::new(Cause::Unavailable, missing()))
+        Ok(Some(key))
     }
+
+    /// Whether this Envoy sends the upstream's name to the origin that the bundle gives it.
+    fn routes_to(&self, upstream: &Upstream) -> bool {
+        let routed = self.settings.routed.get(&upstream.name);
+        let address = upstream.address.as_ref();
+        address.is_some_and(|address| routed == Some(&address.origin))
+    }
+
+    fn secret(&self, variable: &str) -> Option<&str> {
+        // A Secret made from a file usually ends in a newline.
+        let value = self.environment.get(variable)?.trim();
+        (!value.is_empty() && !value.contains(char::is_control)).then_some(value)
+    }
+}
+
+fn has_authority(upstream: &Upstream, authority: &str) -> bool {
+    let address = upstream.address.as_ref();
+    address
+        .and_then(|address| address.origin.split_once("://"))
+        .is_some_and(|(_, own)| own.eq_ignore_ascii_case(authority))
 }

@@ -34,6 +34,14 @@ const PATTERNS: [(Personal, &str); 4] = [
     ),
 ];
 
+/// How far a full-width form's code point is from its ASCII twin's.
+const FULL_WIDTH_OFFSET: u32 = 0xfee0;
+/// The digits of a US Social Security number, which has no checksum.
+const SSN_DIGITS: usize = 9;
+/// Four groups of four digits with their separators, and the same with three more digits.
+const SPACED_CARD_BYTES: usize = 19;
+const SPACED_CARD_AND_CODE_BYTES: usize = 23;
+
 /// Compiled on first use, so that a policy without masks never pays for them.
 static FINDERS: LazyLock<Vec<(Personal, Regex)>> = LazyLock::new(|| {
     PATTERNS
@@ -66,7 +74,7 @@ pub(crate) fn narrow(text: &str) -> Cow<'_, str> {
 fn narrow_twin(character: char) -> Option<char> {
     ('！'..='～')
         .contains(&character)
-        .then(|| char::from_u32(u32::from(character).wrapping_sub(0xfee0)))
+        .then(|| char::from_u32(u32::from(character).wrapping_sub(FULL_WIDTH_OFFSET)))
         .flatten()
 }
 
@@ -129,10 +137,12 @@ fn confirm(kind: Personal, written: &str) -> Option<Value> {
     };
     let is_real = match kind {
         Personal::Email | Personal::Phone => true,
-        Personal::Id => canonical.len() == 9 || passes_resident_check(&canonical),
+        Personal::Id => canonical.len() == SSN_DIGITS || passes_resident_check(&canonical),
         Personal::Card if passes_luhn(&canonical) => true,
         // Three digits after a spaced card number may be its security code.
-        Personal::Card if written.len() == 23 => return confirm(kind, written.get(..19)?),
+        Personal::Card if written.len() == SPACED_CARD_AND_CODE_BYTES => {
+            return confirm(kind, written.get(..SPACED_CARD_BYTES)?);
+        }
         Personal::Card => false,
     };
     is_real.then_some(Value {
@@ -147,15 +157,15 @@ fn digits(text: &str) -> impl DoubleEndedIterator<Item = usize> {
 
 fn passes_luhn(number: &str) -> bool {
     const DOUBLED: [usize; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
-    let terms = digits(number).rev().zip([false, true].into_iter().cycle());
-    crate::tokens::sum(terms.map(|(digit, doubled)| {
-        DOUBLED
-            .get(digit)
-            .copied()
-            .filter(|_| doubled)
-            .unwrap_or(digit)
-    }))
-    .is_multiple_of(10)
+    let mut total: usize = 0;
+    for (place, digit) in digits(number).rev().enumerate() {
+        let term = match DOUBLED.get(digit) {
+            Some(&doubled) if !place.is_multiple_of(2) => doubled,
+            _ => digit,
+        };
+        total = total.saturating_add(term);
+    }
+    total.is_multiple_of(10)
 }
 
 /// ISO 7064 MOD 11-2, with X for ten.

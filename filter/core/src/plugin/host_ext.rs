@@ -80,7 +80,7 @@ pub trait HostExt: Host {
     }
 
     fn edit_request_headers(&self, edits: &[HeaderEdit]) {
-        for HeaderEdit(name, value) in edits {
+        for HeaderEdit { name, value } in edits {
             match value {
                 // The client's own are gone, and adding spares Envoy a search.
                 Some(value) if name.starts_with(headers::PREFIX) => {

@@ -42,16 +42,13 @@ impl Cache {
         [start, end]: [u64; 2],
         count: impl FnOnce() -> usize,
     ) -> usize {
-        let mix = |value: u64| {
-            let product = (value ^ value >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            product ^ product >> 29
-        };
         self.get_or(mix(mix(start ^ self.seed) ^ end), count)
     }
 
     #[inline]
     fn get_or(&self, hash: u64, count: impl FnOnce() -> usize) -> usize {
-        let (tag, Some(set)) = (hash & !COUNT_BITS, self.sets.get(hash as usize % SETS)) else {
+        let tag = hash & !COUNT_BITS;
+        let Some(set) = self.sets.get(hash as usize % SETS) else {
             return count();
         };
         // A slot with this tag leaves only its count. Taking the least needs no branch, which could
@@ -65,9 +62,17 @@ impl Cache {
         let tokens = count();
         if tokens as u64 <= COUNT_BITS {
             // Threads that race here can lose an entry, but each slot is always whole.
-            set.iter()
-                .fold(tag | tokens as u64, |newer, slot| slot.swap(newer, Relaxed));
+            let mut entry = tag | tokens as u64;
+            for slot in set {
+                entry = slot.swap(entry, Relaxed);
+            }
         }
         tokens
     }
+}
+
+#[inline]
+fn mix(value: u64) -> u64 {
+    let product = (value ^ (value >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ (product >> 29)
 }

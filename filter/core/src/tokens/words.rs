@@ -23,8 +23,6 @@ impl Words {
             PreTokenizer::Sequence(sequence) => sequence.pre_tokenizers(),
             only => std::slice::from_ref(only),
         };
-        // The tokenizer is built with no regex engine, so it runs only the patterns of that family.
-        let is_pattern = |step: &PreTokenizer| matches!(step, PreTokenizer::Split(it) if matches!(it.pattern, SplitPattern::Regex(_)));
         let mut added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
         let keeps_words_apart = steps.iter().any(is_pattern)
             && steps.iter().all(|step| {
@@ -35,15 +33,19 @@ impl Words {
                 .iter()
                 .all(|normalizer| matches!(normalizer, Normalizer::NFC(_)))
             && tokenizer.get_piece_normalizer().is_none()
-            && added.all(|(_, it)| {
-                !it.rstrip && !it.single_word && long_word_end(&it.content) == it.content.len()
+            && added.all(|(_, token)| {
+                !token.rstrip
+                    && !token.single_word
+                    && long_word_end(&token.content) == token.content.len()
             });
         keeps_words_apart.then(|| Self(Cache::new()))
     }
 
     /// The tokens of `text`. Its long words are joined, and tokenized in one call.
     pub fn count(&self, text: &str, mut tokenize: impl FnMut(&str) -> usize) -> usize {
-        let (mut total, mut long_words, mut rest) = (0_usize, String::new(), text);
+        let mut total: usize = 0;
+        let mut long_words = String::new();
+        let mut rest = text;
         while !rest.is_empty() {
             let block = first_block(rest.as_bytes());
             let short = word_end(block);
@@ -51,10 +53,8 @@ impl Words {
                 .split_at_checked(short.unwrap_or_else(|| long_word_end(rest)))
                 .unwrap_or((rest, ""));
             if short.is_some() {
-                total = total.saturating_add(
-                    self.0
-                        .get_or_count_word(padded(block, word.len()), || tokenize(word)),
-                );
+                let key = padded(block, word.len());
+                total = total.saturating_add(self.0.get_or_count_word(key, || tokenize(word)));
             } else if word.starts_with(' ') || long_words.is_empty() {
                 long_words.push_str(word);
             } else {
@@ -63,12 +63,26 @@ impl Words {
             }
             rest = after;
         }
-        total.saturating_add(if long_words.is_empty() {
-            0
-        } else {
-            tokenize(&long_words)
-        })
+        if !long_words.is_empty() {
+            total = total.saturating_add(tokenize(&long_words));
+        }
+        total
     }
+}
+
+/// The tokenizer is built with no regex engine, so it runs only the patterns of GPT's family.
+fn is_pattern(step: &PreTokenizer) -> bool {
+    let PreTokenizer::Split(split) = step else {
+        return false;
+    };
+    matches!(split.pattern, SplitPattern::Regex(_))
+}
+
+/// One bit for each of `bytes`, set if it is from `low` to `high`.
+#[inline]
+fn within(bytes: u8x16, low: u8, high: u8) -> u32 {
+    let clamped = bytes.max(u8x16::splat(low)).min(u8x16::splat(high));
+    clamped.simd_eq(bytes).to_bitmask()
 }
 
 /// The start of `text`, filled up with spaces.
@@ -83,18 +97,12 @@ fn first_block(text: &[u8]) -> u8x16 {
 /// Where the first word that ends within `block` does.
 #[inline]
 fn word_end(block: u8x16) -> Option<usize> {
-    let within = |bytes: u8x16, low, high| {
-        bytes
-            .max(u8x16::splat(low))
-            .min(u8x16::splat(high))
-            .simd_eq(bytes)
-            .to_bitmask()
-    };
-    let (visible, letters) = (
-        within(block, b'!', b'~'),
-        within(block | u8x16::splat(0x20), b'a', b'z'),
-    );
-    let ends = within(block, b' ', b' ') & visible << 1 | within(block, b'(', b'/') & letters << 1;
+    let after_visible = within(block, b'!', b'~') << 1;
+    let lower_case = block | u8x16::splat(0x20);
+    let after_letter = within(lower_case, b'a', b'z') << 1;
+    let spaces = within(block, b' ', b' ');
+    let punctuation = within(block, b'(', b'/');
+    let ends = (spaces & after_visible) | (punctuation & after_letter);
     (ends != 0).then(|| ends.trailing_zeros() as usize)
 }
 

@@ -90,10 +90,8 @@ fn the_result_fits_is_valid_and_keeps_every_untouched_byte() {
         } else {
             format!("{value:#}")
         };
-        let (whole, reserve) = (
-            count(&counter, api, &body),
-            value["max_tokens"].as_u64().unwrap() as usize,
-        );
+        let whole = count(&counter, api, &body);
+        let reserve = value["max_tokens"].as_u64().unwrap() as usize;
         let size = random.usize(100..whole * 5 / 4 + 200);
         let found = grounding((0..random.usize(..4)).map(|_| text(random, 50)));
         let additions = random.bool();
@@ -123,7 +121,8 @@ fn the_result_fits_is_valid_and_keeps_every_untouched_byte() {
             count(&counter, api, sent) + reserve <= size,
             "seed {seed}: it does not fit"
         );
-        let (before, after) = (messages(api, &body), messages(api, sent));
+        let before = messages(api, &body);
+        let after = messages(api, sent);
         assert_valid(api, &after);
 
         let kept: Vec<usize> = after
@@ -143,7 +142,8 @@ fn the_result_fits_is_valid_and_keeps_every_untouched_byte() {
         assert_eq!(sent.contains(SYSTEM), body.contains(SYSTEM));
 
         let trimmed = prepared.trimmed.unwrap_or_default();
-        let (raw_before, raw_after) = (raw_messages(api, &body), raw_messages(api, sent));
+        let raw_before = raw_messages(api, &body);
+        let raw_after = raw_messages(api, sent);
         let edited: Vec<usize> = kept
             .iter()
             .copied()
@@ -178,8 +178,11 @@ fn a_growing_chat_keeps_its_prefix_and_uses_its_budget() {
     for (seed, size) in [(1, 2_048), (2, 4_096), (3, 8_192)] {
         let random = &mut Rng::with_seed(seed);
         let mut chat = vec![json!({"role": "system", "content": SYSTEM})];
-        let (budget, mut previous) = (size - 256, Vec::new());
-        let (mut turns, mut stable, mut used) = (0, 0, 0);
+        let budget = size - 256;
+        let mut previous = Vec::new();
+        let mut turns = 0;
+        let mut stable = 0;
+        let mut used = 0;
         while turns < 100 {
             chat.push(
                 json!({"role": "user", "content": format!("{} {}", chat.len(), text(random, 20))}),

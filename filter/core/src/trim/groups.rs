@@ -6,13 +6,12 @@ use std::ops::Range;
 
 use signalbox_wire::conversation::{Conversation, Message, Piece, Role};
 
-const OLD_TURN: u8 = 0;
-const STEP_OF_NEWEST_TURN: u8 = 1;
+use super::cut::LossKind;
 
 /// Messages that go together: a whole turn, or one step of calls and results.
 pub(super) struct Group {
     pub range: Range<usize>,
-    pub kind: u8,
+    pub kind: LossKind,
 }
 
 pub(super) struct Groups {
@@ -28,19 +27,18 @@ impl Groups {
     pub fn of(conversation: &Conversation<'_>) -> Self {
         let messages = &conversation.messages;
         let starts = step_starts(conversation);
-        let opens_turn = |start: &usize| {
-            messages
-                .get(*start)
-                .is_some_and(|message| message.role == Role::User)
-        };
-        let newest_turn = starts.iter().copied().rfind(opens_turn).unwrap_or(0);
+        let newest_turn = starts
+            .iter()
+            .copied()
+            .rfind(|&start| is_user(messages, start))
+            .unwrap_or(0);
         let newest_step = starts.last().copied().unwrap_or(0);
         let newest_user = conversation.newest_user().unwrap_or(0);
 
         // Old turns go whole, so that what remains starts with the user.
         let mut cuts: Vec<usize> = starts
             .into_iter()
-            .filter(|start| *start >= newest_turn || opens_turn(start))
+            .filter(|&start| start >= newest_turn || is_user(messages, start))
             .collect();
         if cuts.first() != Some(&0) {
             cuts.insert(0, 0);
@@ -51,30 +49,21 @@ impl Groups {
             kept: Vec::new(),
             newest_step,
         };
-        for range in cuts
-            .iter()
-            .copied()
-            .zip(ends)
-            .map(|(start, end)| start..end)
-        {
-            if [newest_turn, newest_user, newest_step]
-                .iter()
-                .any(|position| range.contains(position))
-            {
+        let must_stay = [newest_turn, newest_user, newest_step];
+        for (&start, end) in cuts.iter().zip(ends) {
+            let range = start..end;
+            if must_stay.iter().any(|position| range.contains(position)) {
                 groups.kept.extend(range);
-            } else {
-                groups.kept.extend(
-                    range
-                        .clone()
-                        .filter(|&position| is_system(messages, position)),
-                );
-                let kind = if range.start < newest_turn {
-                    OLD_TURN
-                } else {
-                    STEP_OF_NEWEST_TURN
-                };
-                groups.droppable.push(Group { range, kind });
+                continue;
             }
+            let system = (start..end).filter(|&position| is_system(messages, position));
+            groups.kept.extend(system);
+            let kind = if start < newest_turn {
+                LossKind::OldTurn
+            } else {
+                LossKind::StepOfNewestTurn
+            };
+            groups.droppable.push(Group { range, kind });
         }
         groups
     }
@@ -90,7 +79,13 @@ impl Groups {
     }
 }
 
-fn is_system(messages: &[Message<'_>], position: usize) -> bool {
+fn is_user(messages: &[Message<'_>], position: usize) -> bool {
+    messages
+        .get(position)
+        .is_some_and(|message| message.role == Role::User)
+}
+
+pub(super) fn is_system(messages: &[Message<'_>], position: usize) -> bool {
     messages
         .get(position)
         .is_some_and(|message| message.role == Role::System)
@@ -109,7 +104,9 @@ fn step_starts(conversation: &Conversation<'_>) -> Vec<usize> {
         }
         for piece in conversation.pieces(message) {
             match piece {
-                Piece::Calls(id) => drop(callers.insert(id.string(), position)),
+                Piece::Calls(id) => {
+                    callers.insert(id.string(), position);
+                }
                 Piece::Answers(id) => {
                     let caller = callers.get(&id.string()).copied().unwrap_or(position);
                     starts.truncate(starts.partition_point(|&start| start <= caller));
@@ -117,9 +114,9 @@ fn step_starts(conversation: &Conversation<'_>) -> Vec<usize> {
                 _ => {}
             }
         }
-        previous = Some(message.role)
-            .filter(|role| *role != Role::System)
-            .or(previous);
+        if message.role != Role::System {
+            previous = Some(message.role);
+        }
     }
     starts
 }
