@@ -24,7 +24,8 @@ const REQUEST: &str = r#"{"messages": [{"role": "user", "content": "refund é€€æ¬
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = Loader::default().receive(input);
 
-    let (mut contents, mut rest) = (Vec::new(), input);
+    let mut contents = Vec::new();
+    let mut rest = input;
     while let Some(end) = rest
         .windows(SEPARATOR.len())
         .position(|window| window == SEPARATOR)

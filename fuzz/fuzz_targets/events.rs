@@ -7,9 +7,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [size, reply @ ..] = input else { return };
     let read = |chunk_size: usize| {
         let mut observer = Observer::default();
-        reply
-            .chunks(chunk_size)
-            .for_each(|chunk| observer.feed(chunk));
+        for chunk in reply.chunks(chunk_size) {
+            observer.feed(chunk);
+        }
         (observer.has_seen_text(), observer.finish(|| 1))
     };
     assert_eq!(read(usize::from(*size) + 1), read(usize::MAX));

@@ -323,10 +323,9 @@ pub struct Target {
 impl Route {
     /// Its settings, if it forwards.
     pub fn target(&self) -> Option<&Target> {
-        if let Action::Forward(target) = &self.action {
-            Some(target)
-        } else {
-            None
+        match &self.action {
+            Action::Forward(target) => Some(target),
+            _ => None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// An error for the client. `filter/core` gives it the shape of the caller's API.
+/// An error for the client. `filter/wire` gives it the shape of the caller's API.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {

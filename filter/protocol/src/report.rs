@@ -88,14 +88,12 @@ impl Settlement {
 
     /// Takes over all that `other` holds.
     pub fn absorb(&mut self, other: Self) {
-        other
-            .tokens
-            .into_iter()
-            .for_each(|(tenant, tokens)| self.charge(tenant, tokens));
-        other
-            .releases
-            .into_iter()
-            .for_each(|release| self.release(release));
+        for (tenant, tokens) in other.tokens {
+            self.charge(tenant, tokens);
+        }
+        for release in other.releases {
+            self.release(release);
+        }
     }
 }
 

@@ -6,12 +6,12 @@ mod text;
 use std::borrow::Cow;
 use std::ops::Range;
 
+use signalbox_protocol::history::{History, Turn};
 use signalbox_protocol::policy::Api;
 
 pub use self::read::ReadError;
 pub use self::text::{Results, is_opaque, shortened, write_structure};
 use crate::json::{Document, Node};
-use signalbox_protocol::history::{History, Turn};
 
 /// Who a message is from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,23 +90,20 @@ impl<'a> Conversation<'a> {
 
     /// The strings that the speaker said.
     pub fn texts(&self, message: &Message<'a>) -> impl Iterator<Item = Node<'a>> {
-        self.pieces(message).iter().filter_map(|piece| {
-            if let Piece::Text(node) = piece {
-                Some(*node)
-            } else {
-                None
-            }
+        self.pieces(message).iter().filter_map(|piece| match piece {
+            Piece::Text(node) => Some(*node),
+            _ => None,
         })
     }
 
     /// What the speaker said, with parts joined by newlines.
     pub fn said(&self, message: &Message<'a>) -> Cow<'a, str> {
-        let parts = self.texts(message).filter_map(Node::string);
-        let join = |mut said: Cow<'a, str>, part: Cow<'a, str>| {
+        let mut parts = self.texts(message).filter_map(Node::string);
+        let mut said = parts.next().unwrap_or_default();
+        for part in parts {
             said.to_mut().extend(["\n", &part]);
-            said
-        };
-        parts.reduce(join).unwrap_or_default()
+        }
+        said
     }
 
     /// The position of the newest message from the user.
@@ -130,13 +127,11 @@ impl<'a> Conversation<'a> {
             .first()
             .filter(|message| self.is_from_user(message))
             .map(|message| self.said(message));
-        (
-            text.unwrap_or_default(),
-            Earlier {
-                conversation: self,
-                messages: before,
-            },
-        )
+        let earlier = Earlier {
+            conversation: self,
+            messages: before,
+        };
+        (text.unwrap_or_default(), earlier)
     }
 }
 
@@ -149,10 +144,11 @@ pub struct Earlier<'c, 'a> {
 
 impl History for Earlier<'_, '_> {
     fn turn(&self, back: usize) -> Option<Turn<'_>> {
-        let spoken = |message: &&Message<'_>| {
-            message.role != Role::System && self.conversation.texts(message).next().is_some()
-        };
-        let message = self.messages.iter().rev().filter(spoken).nth(back)?;
+        let newest_first = self.messages.iter().rev();
+        let message = newest_first
+            .filter(|message| message.role != Role::System)
+            .filter(|message| self.conversation.texts(message).next().is_some())
+            .nth(back)?;
         Some(Turn {
             from_user: message.role != Role::Assistant,
             text: self.conversation.said(message),

@@ -65,22 +65,10 @@ impl Observer {
             chunk = chunk.trim_ascii_start();
             self.is_stream = chunk.first().map(|&first| first != b'{');
         }
-        let is_stream = self.is_stream == Some(true);
-        if !is_stream {
+        if self.is_stream == Some(true) {
+            chunk = self.read_lines(chunk);
+        } else {
             self.written_bytes = self.written_bytes.saturating_add(chunk.len());
-        }
-        while is_stream
-            && let Some((line, [_, rest @ ..])) =
-                memchr::memchr2(b'\n', b'\r', chunk).and_then(|end| chunk.split_at_checked(end))
-        {
-            if self.tail.is_empty() {
-                self.line(line);
-            } else {
-                let mut joined = std::mem::take(&mut self.tail);
-                joined.extend_from_slice(line);
-                self.line(&joined);
-            }
-            chunk = rest;
         }
         self.tail.extend_from_slice(chunk);
         if self.tail.len() > 2 * TAIL_BYTES {
@@ -108,12 +96,27 @@ impl Observer {
         }
     }
 
-    fn line(&mut self, line: &[u8]) {
+    /// Reads each line that ends in `chunk`, and returns what is left of it.
+    fn read_lines<'c>(&mut self, mut chunk: &'c [u8]) -> &'c [u8] {
+        while let Some(end) = memchr::memchr2(b'\n', b'\r', chunk)
+            && let Some((line, [_, rest @ ..])) = chunk.split_at_checked(end)
+        {
+            if self.tail.is_empty() {
+                self.read_line(line);
+            } else {
+                let mut joined = std::mem::take(&mut self.tail);
+                joined.extend_from_slice(line);
+                self.read_line(&joined);
+            }
+            chunk = rest;
+        }
+        chunk
+    }
+
+    fn read_line(&mut self, line: &[u8]) {
         self.read_usage(line);
-        if let Some(length) = line
-            .starts_with(b"data:")
-            .then(|| text_length(line))
-            .flatten()
+        if line.starts_with(b"data:")
+            && let Some(length) = text_length(line)
         {
             self.written_bytes = self.written_bytes.saturating_add(length);
             self.text_events = self.text_events.saturating_add(1);
@@ -124,13 +127,8 @@ impl Observer {
     /// can then lower one.
     fn read_usage(&mut self, json: &[u8]) {
         for key in USAGE_KEY.find_iter(json) {
-            let value = json
-                .get(key..)
-                .and_then(|rest| value_after(rest.get(USAGE_KEY.needle().len()..)?));
-            let object = value.filter(|value| value.starts_with(b"{"));
-            let Some(Ok(usage)) = object.map(|object| {
-                UsageFields::deserialize(&mut serde_json::Deserializer::from_slice(object))
-            }) else {
+            let after_key = key.saturating_add(USAGE_KEY.needle().len());
+            let Some(usage) = json.get(after_key..).and_then(parse_usage) else {
                 continue;
             };
             let inputs = [
@@ -147,14 +145,16 @@ impl Observer {
     }
 }
 
+/// The object that is the value of a `usage` key. Any JSON may follow it.
+fn parse_usage(after_key: &[u8]) -> Option<UsageFields> {
+    let object = value_after(after_key).filter(|value| value.starts_with(b"{"))?;
+    UsageFields::deserialize(&mut serde_json::Deserializer::from_slice(object)).ok()
+}
+
 /// What follows the colon that `after_key` starts with.
 fn value_after(after_key: &[u8]) -> Option<&[u8]> {
-    Some(
-        after_key
-            .trim_ascii_start()
-            .strip_prefix(b":")?
-            .trim_ascii_start(),
-    )
+    let value = after_key.trim_ascii_start().strip_prefix(b":")?;
+    Some(value.trim_ascii_start())
 }
 
 /// Roughly how many bytes of the model's text an event carries.

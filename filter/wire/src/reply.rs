@@ -21,11 +21,9 @@ pub struct Reply {
 impl Reply {
     /// An error that the API's official client turns into the right exception.
     pub fn refusal(api: Api, refusal: &Refusal) -> Self {
-        let (status, code, message) = (
-            refusal.cause.status(),
-            refusal.cause.code(),
-            quote(&refusal.message),
-        );
+        let status = refusal.cause.status();
+        let code = refusal.cause.code();
+        let message = quote(&refusal.message);
         let kind = match (status, api) {
             (403, _) => "permission_error",
             (429, _) => "rate_limit_error",
@@ -80,11 +78,9 @@ impl Answer<'_> {
     /// As [`Self::reply`], with the JSON `data` under `signalbox.data` of the object that holds the
     /// usage.
     pub fn reply_with(&self, data: Option<&str>) -> Reply {
-        let (id, model, text) = (
-            format!("{:016x}", RandomState::new().hash_one(self.created)),
-            quote(self.model),
-            quote(self.text),
-        );
+        let id = format!("{:016x}", RandomState::new().hash_one(self.created));
+        let model = quote(self.model);
+        let text = quote(self.text);
         let mut body = match self.api {
             Api::Chat => self.chat(&id, &model, &text),
             Api::Responses => self.response(&id, &model, &text),

@@ -7,6 +7,9 @@ use signalbox_protocol::refusal::{Cause, Refusal};
 use super::{Conversation, Message, Piece, Role, is_opaque};
 use crate::json::{Document, JsonError, Kind, Node};
 
+/// Room for the pieces of a short chat.
+const USUAL_PIECES: usize = 16;
+
 /// Why a JSON body is not a chat request.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
@@ -31,6 +34,13 @@ impl From<ReadError> for Refusal {
 
 fn present(node: Option<Node<'_>>) -> Option<Node<'_>> {
     node.filter(|node| node.kind() != Kind::Null)
+}
+
+/// Whether a part of this `type` is an image, audio clip, video or file.
+fn is_media(kind: &str) -> bool {
+    ["image", "audio", "video", "file"]
+        .iter()
+        .any(|medium| kind.contains(medium))
 }
 
 /// Servers that validate with pydantic take `256.0` and `"256"` for 256.
@@ -76,7 +86,7 @@ impl<'a> Conversation<'a> {
             instructions: None,
             messages: Vec::new(),
             list,
-            pieces: Vec::with_capacity(16),
+            pieces: Vec::with_capacity(USUAL_PIECES),
         };
         if let Some(instructions) = instructions.filter(|_| api != Api::Chat) {
             conversation.instructions =
@@ -163,14 +173,11 @@ impl<'a> Conversation<'a> {
         };
         self.pieces.extend(reasoning.map(Piece::Thought));
         if let Some(content) = content {
-            self.content(
-                content,
-                if role == Role::Tool {
-                    Piece::Result
-                } else {
-                    Piece::Text
-                },
-            )?;
+            let text = match role {
+                Role::Tool => Piece::Result,
+                _ => Piece::Text,
+            };
+            self.content(content, text)?;
         }
         self.pieces.extend(
             [name, call, refusal]
@@ -184,13 +191,9 @@ impl<'a> Conversation<'a> {
             self.pieces.extend(id.map(Piece::Calls));
             self.pieces.push(Piece::Structure(call));
         }
-        if role == Role::User
-            && self
-                .pieces
-                .iter()
-                .skip(first)
-                .any(|piece| matches!(piece, Piece::Answers(_)))
-        {
+        // Messages files a tool's results under the user's role.
+        let mut pieces = self.pieces.iter().skip(first);
+        if role == Role::User && pieces.any(|piece| matches!(piece, Piece::Answers(_))) {
             role = Role::Tool;
         }
         Ok(Message {
@@ -225,9 +228,11 @@ impl<'a> Conversation<'a> {
         match content.kind() {
             Kind::Null => {}
             Kind::String => self.pieces.push(text(content)),
-            Kind::Array => content
-                .children()
-                .try_for_each(|part| self.content(part, text))?,
+            Kind::Array => {
+                for part in content.children() {
+                    self.content(part, text)?;
+                }
+            }
             Kind::Object => self.part(content, text)?,
             Kind::Number | Kind::Boolean => self.structure(content),
         }
@@ -244,19 +249,15 @@ impl<'a> Conversation<'a> {
             ("thinking", _) => self.pieces.extend(thinking.map(Piece::Thought)),
             ("tool_result", _) => {
                 self.pieces.extend(answers.map(Piece::Answers));
-                content.map_or(Ok(()), |content| self.content(content, Piece::Result))?;
+                if let Some(content) = content {
+                    self.content(content, Piece::Result)?;
+                }
             }
             ("tool_use", _) => {
                 self.pieces.extend(id.map(Piece::Calls));
                 self.structure(part);
             }
-            (kind, None)
-                if ["image", "audio", "video", "file"]
-                    .iter()
-                    .any(|medium| kind.contains(medium)) =>
-            {
-                self.pieces.push(Piece::Media);
-            }
+            (kind, None) if is_media(kind) => self.pieces.push(Piece::Media),
             _ => self.structure(part),
         }
         Ok(())

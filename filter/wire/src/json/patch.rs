@@ -26,14 +26,8 @@ impl Patch {
         let end = container.inside().end;
         let has_sibling = container.children().next().is_some()
             || self.edits.iter().any(|(span, _)| span.start == end);
-        self.insert(
-            end,
-            if has_sibling {
-                format!(",{json}")
-            } else {
-                json.to_owned()
-            },
-        );
+        let separator = if has_sibling { "," } else { "" };
+        self.insert(end, [separator, json].concat());
     }
 
     /// Sets `object`'s member `key`, whose present value is `current`, to the string `text`.

@@ -66,7 +66,8 @@ impl Scanner<'_> {
 
     fn value(&mut self, levels_left: usize) -> Result<(), JsonError> {
         self.skip_whitespace();
-        let (index, start) = (self.entries.len(), self.position());
+        let index = self.entries.len();
+        let start = self.position();
         if index >= MAX_VALUES {
             return Err(JsonError::Size);
         }

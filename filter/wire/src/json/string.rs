@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// The length of an escape such as `\u00e9`.
+const UNICODE_ESCAPE_BYTES: usize = 6;
+
 /// `text` as a JSON string, with its quotes.
 pub fn quote(text: &str) -> String {
     // Writing a string to memory cannot fail.
@@ -49,11 +52,14 @@ fn first_escape(escape: &[u8]) -> (char, usize) {
         };
         return (character, 2);
     };
-    let second = std::iter::once_with(|| escape.get(6..).and_then(code_unit)).flatten();
-    match char::decode_utf16(std::iter::once(first).chain(second)).next() {
-        Some(Ok(character)) => (character, if character.len_utf16() == 2 { 12 } else { 6 }),
-        _ => (char::REPLACEMENT_CHARACTER, 6),
-    }
+    // The second escape is read only if the first is half of a surrogate pair.
+    let second = std::iter::once_with(|| code_unit(escape.get(UNICODE_ESCAPE_BYTES..)?)).flatten();
+    let decoded = char::decode_utf16(std::iter::once(first).chain(second)).next();
+    let character = decoded
+        .and_then(Result::ok)
+        .unwrap_or(char::REPLACEMENT_CHARACTER);
+    let length = UNICODE_ESCAPE_BYTES.saturating_mul(character.len_utf16());
+    (character, length)
 }
 
 fn code_unit(escape: &[u8]) -> Option<u16> {

@@ -22,14 +22,13 @@ fn to_value(node: Node<'_>) -> Value {
 fn mutated_documents_are_accepted_and_read_exactly_as_serde_json_does() {
     let seed = r#" {"a": [1, -0.5e+3, true, null, {}], "longer than one block of sixteen": "x\n\"\u00e9 你好 \ud83d\ude00", "": []} "#;
     let alphabet = b"{}[]\",:\\/ \n\t\x01019-+.eEtfnu\xff";
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
     for _ in 0..30_000 {
         let mut bytes = seed.as_bytes().to_vec();
         for _ in 0..random.usize(1..3) {
-            let (position, byte) = (
-                random.usize(..bytes.len()),
-                *random.choice(alphabet).unwrap(),
-            );
+            let position = random.usize(..bytes.len());
+            let byte = *random.choice(alphabet).unwrap();
             bytes.splice(
                 position..position + random.usize(..2),
                 random.bool().then_some(byte),

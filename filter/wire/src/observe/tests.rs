@@ -8,9 +8,9 @@ fn usage(body: &str) -> (u64, u64, bool) {
         .step_by(1 + body.len() / 2_000)
         .map(|split| {
             let mut observer = Observer::default();
-            <[_; 2]>::from(body.as_bytes().split_at(split))
-                .into_iter()
-                .for_each(|chunk| observer.feed(chunk));
+            let (start, end) = body.as_bytes().split_at(split);
+            observer.feed(start);
+            observer.feed(end);
             observer.finish(|| INPUT_ESTIMATE)
         });
     let first = outcomes.next().unwrap();
