@@ -1,4 +1,4 @@
-//! The funnel's second tier: a model small enough to run on every request.
+//! The second tier: a model small enough to run on every request.
 
 pub mod features;
 mod layer;
@@ -13,34 +13,39 @@ use signalbox_protocol::understand::{Language, OTHER, Understanding};
 use self::layer::Layer;
 use self::matrix::Matrix;
 use self::postings::Postings;
-use super::belief::{Belief, Candidate, SHORTLIST, larger, shortlist};
-use super::table::{Key, Table};
-use super::text::View;
+use crate::distribution::Distribution;
+use crate::math::fast_max;
+use crate::ranking::{Candidate, SHORTLIST_LEN, shortlist};
+use crate::table::{Key, Table};
+use crate::text::Span;
 
-/// An intent whose logit is this far behind cannot win, so it is given the last nearness instead of
-/// its own.
-const HOPELESS: f32 = 4.0;
+/// An intent whose logit is further behind cannot win. To save time, it takes the similarity of the
+/// candidate before it.
+const MAX_LOGIT_GAP: f32 = 4.0;
 
 /// Word vectors distilled from the encoder, n-gram weights, and a linear layer that tract runs.
 #[derive(Debug)]
 pub struct Model {
     intents: Vec<IntentEntry>,
-    by_name: Table,
+    /// Each intent's position, by its name.
+    intent_positions: Table,
+    /// Each word piece's row in `vectors`.
     pieces: Table,
     vectors: Matrix,
+    /// A model that was trained without an encoder has none.
     head: Option<Layer>,
     prototypes: Matrix,
     postings: Postings,
     calibration: ByScript<Calibration>,
 }
 
-/// All that the model makes of a text, before calibration.
+/// The model's output for a text, before calibration.
 #[derive(Debug)]
-pub struct Evidence {
+pub struct RawScores {
     /// One for each intent.
     pub logits: Vec<f32>,
-    /// The likeliest intents, measured by logit, nearness to their examples and the share of
-    /// n-grams that are known.
+    /// The likeliest intents. Their features are the logit, the similarity to the intent's
+    /// examples, and the share of the text's n-grams that are known.
     pub candidates: Vec<Candidate>,
 }
 
@@ -50,40 +55,37 @@ impl Model {
         Self::new(ModelPart::decode(bytes)?)
     }
 
-    /// Checks a decoded part and readies it to run.
+    /// Checks a decoded part and prepares it to run.
     pub fn new(part: ModelPart) -> Result<Self, LoadError> {
-        let (vectors, head, prototypes) = (
-            Matrix::new(part.vectors)?,
-            Matrix::new(part.head)?,
-            Matrix::new(part.prototypes)?,
-        );
-        let has_head = vectors.width() > 0 && !part.intents.is_empty();
-        if has_head
-            && (head.rows(), head.width(), prototypes.width())
-                != (part.intents.len(), vectors.width(), vectors.width())
-        {
-            return Err(LoadError::Damaged(
-                "its matrices differ in shape".to_owned(),
-            ));
+        let vectors = Matrix::new(part.vectors)?;
+        let head_weights = Matrix::new(part.head)?;
+        let prototypes = Matrix::new(part.prototypes)?;
+
+        let mut head = None;
+        if vectors.width() > 0 && !part.intents.is_empty() {
+            let shapes_agree = head_weights.rows() == part.intents.len()
+                && head_weights.width() == vectors.width()
+                && prototypes.width() == vectors.width();
+            if !shapes_agree {
+                let cause = "its matrices differ in shape";
+                return Err(LoadError::Damaged(cause.to_owned()));
+            }
+            let layer =
+                Layer::new(&head_weights).map_err(|error| LoadError::Damaged(error.to_string()))?;
+            head = Some(layer);
         }
-        let head = has_head
-            .then(|| Layer::new(&head))
-            .transpose()
-            .map_err(|it| LoadError::Damaged(it.to_string()))?;
+
+        let intents = part.intents.iter().enumerate();
+        let positions = intents.map(|(position, intent)| (Key::of(&intent.name), position as u32));
         Ok(Self {
-            by_name: Table::new(
-                part.intents
-                    .iter()
-                    .enumerate()
-                    .map(|(at, it)| (Key::of(&it.name), at as u32)),
-            ),
+            intent_positions: Table::new(positions),
             intents: part.intents,
-            pieces: Table(part.pieces),
+            pieces: Table::from_blob(part.pieces),
             vectors,
             head,
             prototypes,
             postings: Postings {
-                grams: Table(part.grams),
+                ngrams: Table::from_blob(part.grams),
                 records: part.postings,
                 scale: part.posting_scale,
             },
@@ -91,92 +93,97 @@ impl Model {
         })
     }
 
+    /// The calibrated probabilities of a text's intents.
+    pub fn predict(&self, text: Span<'_>) -> Distribution<'_> {
+        if text.words().next().is_none() {
+            return Distribution::certain(OTHER);
+        }
+        let calibration = self.calibration.get(text.language() == Language::Zh);
+        let candidates = self.score(text).candidates;
+        Distribution::calibrated(&candidates, calibration, |intent| self.intent_name(intent))
+    }
+
     /// Runs the model.
-    pub fn weigh(&self, text: View<'_>) -> Evidence {
-        let pooled = self.head.as_ref().map(|head| (head, self.pool(text)));
-        let logits = pooled
-            .as_ref()
-            .and_then(|(head, pooled)| head.run(pooled).ok());
-        let mut logits = logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
-        let known = self.postings.add(text, &mut logits);
-        let direction = pooled
-            .map(|(_, pooled)| matrix::fixed_point(&pooled))
-            .unwrap_or_default();
-        let mut candidates: Vec<Candidate> = Vec::with_capacity(SHORTLIST);
-        for (intent, &logit) in
-            shortlist(&logits).filter_map(|intent| Some((intent, logits.get(intent)?)))
-        {
-            let nearness = match candidates
-                .first()
-                .zip(candidates.last())
-                .map(|(a, b)| (a.measures, b.measures))
-            {
-                Some(([best, ..], [_, nearness, _])) if best - logit > HOPELESS => nearness,
-                _ => self.nearness(intent, &direction),
+    pub fn score(&self, text: Span<'_>) -> RawScores {
+        let mut head_logits = None;
+        let mut direction = Vec::new();
+        if let Some(head) = &self.head {
+            let embedding = self.embed(text);
+            head_logits = head.run(&embedding).ok();
+            direction = matrix::fixed_point(&embedding);
+        }
+        let mut logits = head_logits.unwrap_or_else(|| vec![0.0; self.intents.len()]);
+        let known_share = self.postings.add_logits(text, &mut logits);
+        let candidates = self.candidates(&logits, &direction, known_share);
+        RawScores { logits, candidates }
+    }
+
+    /// The sum of the text's word vectors, at unit length.
+    fn embed(&self, text: Span<'_>) -> Vec<f32> {
+        let mut embedding = vec![0.0; self.vectors.width()];
+        features::for_each_piece(&self.pieces, text, |row, weight| {
+            self.vectors.add_row(row as usize, weight, &mut embedding);
+        });
+        matrix::normalise(&mut embedding);
+        embedding
+    }
+
+    fn candidates(&self, logits: &[f32], direction: &[i16], known_share: f32) -> Vec<Candidate> {
+        let mut candidates = Vec::with_capacity(SHORTLIST_LEN);
+        let mut best_logit = None;
+        let mut similarity = 0.0;
+        for intent in shortlist(logits) {
+            let Some(&logit) = logits.get(intent) else {
+                continue;
             };
+            let cannot_win = *best_logit.get_or_insert(logit) - logit > MAX_LOGIT_GAP;
+            if !cannot_win {
+                similarity = self.similarity(intent, direction);
+            }
             candidates.push(Candidate {
                 intent,
-                measures: [logit, nearness, known],
+                features: [logit, similarity, known_share],
             });
         }
-        Evidence { logits, candidates }
+        candidates
     }
 
     /// The cosine between a text and the nearest of an intent's prototypes.
-    fn nearness(&self, intent: usize, direction: &[i16]) -> f32 {
-        let count = self
-            .prototypes
-            .rows()
-            .checked_div(self.intents.len())
-            .unwrap_or(0);
-        let rows = (intent.saturating_mul(count)..).take(count);
-        rows.map(|row| self.prototypes.dot(row, direction))
-            .fold(0.0, larger)
-    }
-
-    /// The direction of the sum of the text's word vectors.
-    fn pool(&self, text: View<'_>) -> Vec<f32> {
-        let mut pooled = vec![0.0; self.vectors.width()];
-        features::pieces(&self.pieces, text, |row, weight| {
-            self.vectors.add_row(row as usize, weight, &mut pooled)
-        });
-        matrix::normalise(&mut pooled);
-        pooled
-    }
-
-    /// The calibrated probabilities of a text's intents.
-    pub fn believe(&self, text: View<'_>) -> Belief<'_> {
-        if text.words().next().is_none() {
-            return Belief::certain(OTHER);
-        }
-        let calibration = self.calibration.get(text.language() == Language::Zh);
-        Belief::calibrated(&self.weigh(text).candidates, calibration, |intent| {
-            self.name(intent)
-        })
+    fn similarity(&self, intent: usize, direction: &[i16]) -> f32 {
+        let rows = self.prototypes.rows();
+        let rows_per_intent = rows.checked_div(self.intents.len()).unwrap_or(0);
+        let first_row = intent.saturating_mul(rows_per_intent);
+        (first_row..)
+            .take(rows_per_intent)
+            .map(|row| self.prototypes.dot(row, direction))
+            .fold(0.0, fast_max)
     }
 
     /// The name of the intent at a position.
-    pub fn name(&self, intent: usize) -> &str {
+    pub fn intent_name(&self, intent: usize) -> &str {
         self.intents.get(intent).map_or(OTHER, |entry| &entry.name)
     }
 
-    /// The intent of this name.
-    pub fn intent(&self, name: &str) -> Option<&IntentEntry> {
-        self.intents.get(self.by_name.get(Key::of(name))? as usize)
+    fn intent_named(&self, name: &str) -> Option<&IntentEntry> {
+        let position = self.intent_positions.get(Key::of(name))?;
+        self.intents.get(position as usize)
+    }
+
+    /// The probability that the likeliest intent of `distribution` needs, if the config sets one.
+    pub fn accept_threshold(&self, distribution: &Distribution<'_>) -> Option<f32> {
+        let likeliest = distribution.best_in_scope();
+        self.intent_named(likeliest.intent)?.accept
     }
 
     /// Whether a later tier should be asked. The threshold is that of the likeliest intent, even if
     /// `other` won.
-    pub(super) fn is_unsure(&self, understanding: &Understanding) -> bool {
-        let likeliest = understanding
-            .scores
-            .iter()
-            .find(|score| score.intent != OTHER);
-        likeliest
-            .and_then(|score| self.intent(&score.intent))
-            .is_some_and(|intent| {
-                understanding.confidence
-                    < *intent.escalate.get(understanding.language == Language::Zh)
-            })
+    pub(crate) fn should_escalate(&self, understanding: &Understanding) -> bool {
+        let mut scores = understanding.scores.iter();
+        let likeliest = scores.find(|score| score.intent != OTHER);
+        let Some(intent) = likeliest.and_then(|score| self.intent_named(&score.intent)) else {
+            return false;
+        };
+        let is_chinese = understanding.language == Language::Zh;
+        understanding.confidence < *intent.escalate.get(is_chinese)
     }
 }

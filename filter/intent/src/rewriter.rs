@@ -3,139 +3,150 @@
 use regex::Regex;
 use signalbox_protocol::understand::parts::{Blob, LoadError, Part, RewriterPart};
 
-use super::phrases::Phrases;
-use super::table::Table;
-use super::text::{Text, normalise};
-use super::{excerpt, follow_up};
+use crate::excerpt::head_and_tail;
+use crate::lexicon;
+use crate::phrases::Phrases;
+use crate::text::{Text, normalise, push_separated};
 
-/// No rewrite makes a query longer than this many bytes.
-const LONGEST_QUERY: usize = 4096;
-/// Set in the value of an alias such as `IT` or `US`, which in lower case is an everyday word.
+/// No rewrite makes a query longer than this.
+const MAX_QUERY_BYTES: usize = 4096;
+/// Set in the value of an alias such as `IT` or `US`, which in lower case is a common word.
 const CAPITALS_ONLY: u32 = 1 << 30;
+
+/// A glossary, encoded for a [`RewriterPart`].
+#[derive(Debug)]
+pub struct Glossary {
+    /// The aliases, each with the offset of its term in `terms`.
+    pub aliases: Blob,
+    /// The terms, one a line.
+    pub terms: String,
+}
+
+impl Glossary {
+    /// Encodes pairs of alias and term.
+    pub fn new<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut terms = String::new();
+        let mut protected_terms = Vec::new();
+        let mut aliases = Vec::new();
+        for (alias, term) in entries {
+            let offset = terms.len() as u32;
+            terms.push_str(&normalise(term).replace('\n', " "));
+            terms.push('\n');
+            // A term that contains its alias maps to itself, or "pay service" would become "pay
+            // service service".
+            if term.to_lowercase().contains(&alias.to_lowercase()) {
+                protected_terms.push((term, offset));
+            }
+            let is_acronym = alias.bytes().all(|byte| byte.is_ascii_uppercase());
+            if is_acronym && lexicon::contains(alias) {
+                aliases.push((alias, offset | CAPITALS_ONLY));
+            } else {
+                aliases.push((alias, offset));
+            }
+        }
+        Self {
+            aliases: Phrases::new(protected_terms.into_iter().chain(aliases)).into_blob(),
+            terms,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Substitution {
+    pattern: Regex,
+    replacement: String,
+}
 
 /// Rewrites a message into the query that is classified and searched for.
 #[derive(Debug, Default)]
 pub struct Rewriter {
     aliases: Phrases,
     terms: String,
-    patterns: Vec<(Regex, String)>,
-    follow_ups: bool,
-    llm: bool,
-}
-
-/// Encodes pairs of alias and term as a [`RewriterPart`]'s `aliases` and `terms`.
-pub fn glossary<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> (Blob, String) {
-    let mut terms = String::new();
-    let (mut expansions, mut aliases) = (Vec::new(), Vec::new());
-    for (alias, term) in entries {
-        let offset = terms.len() as u32;
-        terms.push_str(&normalise(term).replace('\n', " "));
-        terms.push('\n');
-        // A term that contains its alias maps to itself, or "pay service" would become "pay service
-        // service".
-        if term.to_lowercase().contains(&alias.to_lowercase()) {
-            expansions.push((term, offset));
-        }
-        let is_acronym = alias.bytes().all(|byte| byte.is_ascii_uppercase())
-            && follow_up::is_everyday_word(alias);
-        aliases.push((
-            alias,
-            if is_acronym {
-                offset | CAPITALS_ONLY
-            } else {
-                offset
-            },
-        ));
-    }
-    (
-        Phrases::new(expansions.into_iter().chain(aliases)).into_blob(),
-        terms,
-    )
+    substitutions: Vec<Substitution>,
+    resolves_follow_ups: bool,
+    has_llm: bool,
 }
 
 impl Rewriter {
     /// Loads the bundle's part.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        let RewriterPart {
-            aliases,
-            terms,
-            patterns,
-            follow_ups,
-            llm,
-        } = RewriterPart::decode(bytes)?;
-        let patterns = patterns
-            .into_iter()
-            .map(|(pattern, replacement)| Ok((Regex::new(&pattern)?, replacement)));
-        let patterns = patterns
-            .collect::<Result<_, regex::Error>>()
-            .map_err(|it| LoadError::Damaged(it.to_string()))?;
-        follow_up::prepare();
+        let part = RewriterPart::decode(bytes)?;
+        let mut substitutions = Vec::new();
+        for (pattern, replacement) in part.patterns {
+            let pattern =
+                Regex::new(&pattern).map_err(|error| LoadError::Damaged(error.to_string()))?;
+            substitutions.push(Substitution {
+                pattern,
+                replacement,
+            });
+        }
+        lexicon::preload();
         Ok(Self {
-            aliases: Phrases(Table(aliases)),
-            terms,
-            patterns,
-            follow_ups,
-            llm,
+            aliases: Phrases::from_blob(part.aliases),
+            terms: part.terms,
+            substitutions,
+            resolves_follow_ups: part.follow_ups,
+            has_llm: part.llm,
         })
     }
 
-    /// All rewriting that needs no history.
+    /// Does all the rewriting that needs no history.
     pub fn rewrite(&self, message: &str) -> Text {
-        let mut query = normalise(&excerpt::ends(message));
-        for (pattern, replacement) in &self.patterns {
-            query.truncate(query.floor_char_boundary(LONGEST_QUERY));
-            if pattern.is_match(&query) {
-                query = normalise(&pattern.replace_all(&query, replacement.as_str()));
+        let mut query = normalise(&head_and_tail(message));
+        limit_length(&mut query);
+        for substitution in &self.substitutions {
+            if substitution.pattern.is_match(&query) {
+                let replacement = substitution.replacement.as_str();
+                query = normalise(&substitution.pattern.replace_all(&query, replacement));
+                limit_length(&mut query);
             }
         }
-        query.truncate(query.floor_char_boundary(LONGEST_QUERY));
         let text = Text::new(query);
-        self.replace_aliases(&text).map_or(text, Text::new)
-    }
-
-    fn replace_aliases(&self, text: &Text) -> Option<String> {
-        let view = text.view();
-        let mut replaced = String::new();
-        let mut copied = 0;
-        for (tokens, value) in self.aliases.find(view.tokens) {
-            let alias = view.slice(tokens);
-            let term = self
-                .terms
-                .get((value & !CAPITALS_ONLY) as usize..)?
-                .lines()
-                .next()?;
-            let is_everyday_word =
-                value & CAPITALS_ONLY != 0 && alias.as_str().contains(char::is_lowercase);
-            if !is_everyday_word && replaced.len().saturating_add(term.len()) < LONGEST_QUERY {
-                join(
-                    &mut replaced,
-                    view.between(copied..alias.tokens.first()?.start),
-                );
-                join(&mut replaced, term);
-                copied = alias.tokens.last()?.end;
-            }
+        match self.replace_aliases(&text) {
+            Some(replaced) => Text::new(replaced),
+            None => text,
         }
-        (copied > 0).then(|| {
-            join(&mut replaced, view.between(copied..text.as_str().len()));
-            replaced
-        })
     }
 
-    pub(super) fn resolves_follow_ups(&self) -> bool {
-        self.follow_ups
+    /// The text with the glossary applied, unless that changes nothing.
+    fn replace_aliases(&self, text: &Text) -> Option<String> {
+        let whole = text.span();
+        let mut replaced = String::new();
+        let mut copied_to = 0;
+        for found in self.aliases.find_all(whole.tokens) {
+            let alias = whole.slice(found.tokens);
+            let term = self.term_at(found.value & !CAPITALS_ONLY)?;
+            let is_common_word =
+                found.value & CAPITALS_ONLY != 0 && alias.as_str().contains(char::is_lowercase);
+            if is_common_word || replaced.len().saturating_add(term.len()) >= MAX_QUERY_BYTES {
+                continue;
+            }
+            let before = whole.source_text(copied_to..alias.tokens.first()?.start);
+            push_separated(&mut replaced, before);
+            push_separated(&mut replaced, term);
+            copied_to = alias.tokens.last()?.end;
+        }
+        if copied_to == 0 {
+            return None;
+        }
+        let rest = whole.source_text(copied_to..text.as_str().len());
+        push_separated(&mut replaced, rest);
+        Some(replaced)
     }
 
-    pub(super) fn has_llm(&self) -> bool {
-        self.llm
+    fn term_at(&self, offset: u32) -> Option<&str> {
+        self.terms.get(offset as usize..)?.lines().next()
+    }
+
+    pub(crate) fn resolves_follow_ups(&self) -> bool {
+        self.resolves_follow_ups
+    }
+
+    pub(crate) fn has_llm(&self) -> bool {
+        self.has_llm
     }
 }
 
-/// Appends `more`, with a space if two Latin words would otherwise run together, as they can amid
-/// Chinese.
-pub(super) fn join(text: &mut String, more: &str) {
-    let is_letter = |letter: char| letter.is_ascii_alphanumeric();
-    if text.ends_with(is_letter) && more.starts_with(is_letter) {
-        text.push(' ');
-    }
-    text.push_str(more);
+fn limit_length(query: &mut String) {
+    query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES));
 }

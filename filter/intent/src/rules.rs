@@ -1,58 +1,72 @@
-//! The funnel's first tier: regular expressions with named captures.
+//! The first tier: regular expressions with named captures.
 
 use std::collections::BTreeMap;
 
 use regex::Regex;
 use signalbox_protocol::understand::parts::{LoadError, Part, RulesPart};
-use signalbox_protocol::understand::{Complexity, Priority};
 
-use super::phrases::Phrases;
-use super::signals;
-use super::table::Table;
-use super::text::Text;
+use crate::phrases::Phrases;
+use crate::signals::Signals;
+use crate::text::Text;
 
-/// The rules, and the words behind the complexity and priority signals.
+/// The rules, and the phrases behind the complexity and priority signals.
 #[derive(Debug, Default)]
 pub struct Rules {
-    rules: Vec<(String, Regex)>,
+    rules: Vec<Rule>,
     cues: Phrases,
+}
+
+#[derive(Debug)]
+struct Rule {
+    intent: String,
+    pattern: Regex,
+}
+
+/// A rule that matched.
+#[derive(Debug)]
+pub struct RuleMatch<'a> {
+    /// The rule's intent.
+    pub intent: &'a str,
+    /// The named groups that took part in the match.
+    pub captures: BTreeMap<String, String>,
 }
 
 impl Rules {
     /// Loads the bundle's part.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
-        let RulesPart { rules, cues } = RulesPart::decode(bytes)?;
-        let rules = rules
-            .into_iter()
-            .map(|(intent, pattern)| Ok((intent, Regex::new(&pattern)?)));
-        let rules = rules
-            .collect::<Result<_, regex::Error>>()
-            .map_err(|it| LoadError::Damaged(it.to_string()))?;
+        let part = RulesPart::decode(bytes)?;
+        let mut rules = Vec::new();
+        for (intent, pattern) in part.rules {
+            let pattern =
+                Regex::new(&pattern).map_err(|error| LoadError::Damaged(error.to_string()))?;
+            rules.push(Rule { intent, pattern });
+        }
         Ok(Self {
             rules,
-            cues: Phrases(Table(cues)),
+            cues: Phrases::from_blob(part.cues),
         })
     }
 
-    /// The intent and the named groups of the first rule that matches a rewritten query.
-    pub fn find(&self, query: &str) -> Option<(&str, BTreeMap<String, String>)> {
-        let (intent, pattern) = self
+    /// The first rule that matches a rewritten query.
+    pub fn find(&self, query: &str) -> Option<RuleMatch<'_>> {
+        let rule = self
             .rules
             .iter()
-            .find(|(_, pattern)| pattern.is_match(query))?;
-        let groups = pattern.captures(query)?;
-        let capture = |name: &str| Some((name.to_owned(), groups.name(name)?.as_str().to_owned()));
-        Some((
-            intent,
-            pattern
-                .capture_names()
-                .flatten()
-                .filter_map(capture)
-                .collect(),
-        ))
+            .find(|rule| rule.pattern.is_match(query))?;
+        let groups = rule.pattern.captures(query)?;
+        let mut captures = BTreeMap::new();
+        for name in rule.pattern.capture_names().flatten() {
+            if let Some(group) = groups.name(name) {
+                captures.insert(name.to_owned(), group.as_str().to_owned());
+            }
+        }
+        Some(RuleMatch {
+            intent: &rule.intent,
+            captures,
+        })
     }
 
-    pub(super) fn signals(&self, query: &Text, message_bytes: usize) -> (Complexity, Priority) {
-        signals::read(&self.cues, query.view(), message_bytes)
+    pub(crate) fn signals(&self, query: &Text, message_bytes: usize) -> Signals {
+        Signals::detect(&self.cues, query.span(), message_bytes)
     }
 }

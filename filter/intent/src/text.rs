@@ -1,114 +1,66 @@
 //! Normalised text and its tokens.
 
+mod language;
+mod normalise;
+mod script;
+
 use std::ops::Range;
 
 use signalbox_protocol::understand::Language;
-use unicode_normalization::UnicodeNormalization;
 
-use super::table::Key;
+pub use self::normalise::normalise;
+pub use self::script::{is_glyph, is_han};
+use crate::table::Key;
 
 /// A longer run of letters and digits is data, such as a hash or base64, and no word.
-const LONGEST_WORD: usize = 40;
-
-/// Folds widths, ligatures, quotes and dashes, drops invisible characters and collapses white
-/// space.
-///
-/// Letter case and punctuation stay, so `ORA-01555` and `v2.3.1` come out whole.
-pub fn normalise(text: &str) -> String {
-    if text.is_ascii() {
-        tidy(text.chars(), text.len())
-    } else {
-        tidy(text.nfkc(), text.len())
-    }
-}
-
-fn tidy(letters: impl Iterator<Item = char>, length: usize) -> String {
-    let mut tidied = String::with_capacity(length);
-    let mut gap = None;
-    for letter in letters {
-        let plain = match letter {
-            '!'..='~' => letter,
-            '\n' | '\r' | '\u{2028}' | '\u{2029}' => {
-                gap = Some('\n');
-                continue;
-            }
-            _ if letter.is_whitespace() => {
-                gap = gap.or(Some(' '));
-                continue;
-            }
-            '\u{ad}'
-            | '\u{200b}'..='\u{200f}'
-            | '\u{202a}'..='\u{202e}'
-            | '\u{2060}'..='\u{2069}'
-            | '\u{feff}' => {
-                continue;
-            }
-            _ if letter.is_control() => continue,
-            '‘' | '’' => '\'',
-            '“' | '”' => '"',
-            '\u{2010}'..='\u{2013}' | '\u{2212}' => '-',
-            _ => letter,
-        };
-        if let Some(gap) = gap.take().filter(|_| !tidied.is_empty()) {
-            tidied.push(gap);
-        }
-        tidied.push(plain);
-    }
-    tidied
-}
+const MAX_WORD_BYTES: usize = 40;
+/// A Chinese character takes this many bytes, and an English word with its space takes more.
+const BYTES_PER_TOKEN: usize = 3;
 
 /// What a token is made of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     /// Letters and digits.
     Word,
     /// One character of a script that is written without spaces.
     Glyph,
-    /// One mark or symbol, or a run of data.
-    Mark,
+    /// One punctuation mark or symbol, or a run of data.
+    Symbol,
 }
 
-/// A word, a Chinese character or a mark.
+impl TokenKind {
+    #[inline]
+    fn of(letter: char) -> Self {
+        if letter.is_ascii_alphanumeric() {
+            Self::Word
+        } else if letter.is_ascii() {
+            Self::Symbol
+        } else if is_glyph(letter) {
+            Self::Glyph
+        } else if letter.is_alphanumeric() {
+            Self::Word
+        } else {
+            Self::Symbol
+        }
+    }
+}
+
+/// A word, a Chinese character or a symbol.
 #[derive(Debug, Clone, Copy)]
 pub struct Token {
     /// Its hash.
     pub key: Key,
     /// What it is made of.
-    pub kind: Kind,
+    pub kind: TokenKind,
     /// Its first character.
     pub first: char,
-    /// Where it starts in the text.
+    /// The byte offset at which it starts.
     pub start: usize,
-    /// Where it ends.
+    /// The byte offset at which it ends.
     pub end: usize,
 }
 
-/// Whether `letter` is a Chinese character.
-pub fn is_han(letter: char) -> bool {
-    matches!(letter, '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{323af}')
-}
-
-fn is_kana(letter: char) -> bool {
-    matches!(letter, '\u{3041}'..='\u{30fa}')
-}
-
-/// Whether `letter` is of a script that is written without spaces: Chinese, Japanese or Thai.
-pub fn is_glyph(letter: char) -> bool {
-    is_han(letter) || is_kana(letter) || matches!(letter, '\u{e01}'..='\u{e4e}')
-}
-
-#[inline]
-fn kind_of(letter: char) -> Kind {
-    match letter {
-        _ if letter.is_ascii_alphanumeric() => Kind::Word,
-        _ if letter.is_ascii() => Kind::Mark,
-        _ if is_glyph(letter) => Kind::Glyph,
-        _ if letter.is_alphanumeric() => Kind::Word,
-        _ => Kind::Mark,
-    }
-}
-
-/// Normalised text, split into tokens once for all who read it.
+/// Normalised text, split into tokens once for all its readers.
 #[derive(Debug, Clone, Default)]
 pub struct Text {
     string: String,
@@ -116,37 +68,9 @@ pub struct Text {
 }
 
 impl Text {
-    /// Splits `string`, which is taken to be normalised.
+    /// Tokenises `string`, which is taken to be normalised.
     pub fn new(string: String) -> Self {
-        let mut tokens = Vec::with_capacity(string.len() / 3);
-        let mut letters = string.char_indices();
-        let mut next = letters.next();
-        while let Some((start, first)) = next {
-            next = letters.next();
-            if first == ' ' {
-                continue;
-            }
-            let (mut key, kind) = (Key::EMPTY.with(first), kind_of(first));
-            while let Some((_, letter)) =
-                next.filter(|&(_, it)| kind == Kind::Word && kind_of(it) == Kind::Word)
-            {
-                key = key.with(letter);
-                next = letters.next();
-            }
-            let end = next.map_or(string.len(), |(at, _)| at);
-            let kind = if end.saturating_sub(start) > LONGEST_WORD {
-                Kind::Mark
-            } else {
-                kind
-            };
-            tokens.push(Token {
-                key,
-                kind,
-                first,
-                start,
-                end,
-            });
-        }
+        let tokens = tokenise(&string);
         Self { string, tokens }
     }
 
@@ -155,38 +79,76 @@ impl Text {
         &self.string
     }
 
-    /// The text.
+    /// The text, without its tokens.
     pub fn into_string(self) -> String {
         self.string
     }
 
     /// All of the tokens.
-    pub fn view(&self) -> View<'_> {
-        View {
+    pub fn span(&self) -> Span<'_> {
+        Span {
             source: &self.string,
             tokens: &self.tokens,
         }
     }
 }
 
+fn tokenise(text: &str) -> Vec<Token> {
+    let mut tokens = Vec::with_capacity(text.len() / BYTES_PER_TOKEN);
+    let mut letters = text.char_indices();
+    let mut next = letters.next();
+    while let Some((start, first)) = next {
+        next = letters.next();
+        if first == ' ' {
+            continue;
+        }
+        let mut key = Key::EMPTY.with_char(first);
+        let mut kind = TokenKind::of(first);
+        while let Some((_, letter)) = next
+            && kind == TokenKind::Word
+            && TokenKind::of(letter) == TokenKind::Word
+        {
+            key = key.with_char(letter);
+            next = letters.next();
+        }
+        let end = next.map_or(text.len(), |(offset, _)| offset);
+        if end.saturating_sub(start) > MAX_WORD_BYTES {
+            kind = TokenKind::Symbol;
+        }
+        tokens.push(Token {
+            key,
+            kind,
+            first,
+            start,
+            end,
+        });
+    }
+    tokens
+}
+
 /// A run of a text's tokens.
 #[derive(Debug, Clone, Copy)]
-pub struct View<'a> {
+pub struct Span<'a> {
     source: &'a str,
     /// The tokens.
     pub tokens: &'a [Token],
 }
 
-impl<'a> View<'a> {
+impl<'a> Span<'a> {
     /// The text that the tokens cover.
     pub fn as_str(&self) -> &'a str {
         let ends = self.tokens.first().zip(self.tokens.last());
-        ends.map_or_default(|(first, last)| self.between(first.start..last.end))
+        ends.map_or_default(|(first, last)| self.source_text(first.start..last.end))
     }
 
-    /// The text at these offsets of the whole.
-    pub fn between(&self, bytes: Range<usize>) -> &'a str {
+    /// The text at these byte offsets, which count from the start of the whole [`Text`].
+    pub fn source_text(&self, bytes: Range<usize>) -> &'a str {
         self.source.get(bytes).unwrap_or_default()
+    }
+
+    /// The text of one token.
+    pub fn token_text(&self, token: &Token) -> &'a str {
+        self.source_text(token.start..token.end)
     }
 
     /// Some of the tokens.
@@ -197,40 +159,41 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The tokens that are not marks.
+    /// The last `count` tokens, or all of them if there are fewer.
+    pub(crate) fn last(&self, count: usize) -> Self {
+        let end = self.tokens.len();
+        self.slice(end.saturating_sub(count)..end)
+    }
+
+    /// The tokens that are not symbols.
     pub fn words(&self) -> impl Iterator<Item = &'a Token> + use<'a> {
-        self.tokens.iter().filter(|token| token.kind != Kind::Mark)
+        self.tokens
+            .iter()
+            .filter(|token| token.kind != TokenKind::Symbol)
+    }
+
+    /// The text of each of the [`words`](Self::words).
+    pub fn word_texts(self) -> impl Iterator<Item = &'a str> {
+        self.words().map(move |token| self.token_text(token))
     }
 
     /// The language, by script, and among Latin scripts by accents and the commonest short words.
     pub fn language(&self) -> Language {
-        let (mut han, mut kana, mut english, mut foreign) = (0.0, 0.0, 0.0, 0.0);
+        let mut counts = language::WordCounts::default();
         for token in self.words() {
-            let word = self.between(token.start..token.end);
-            match token.first {
-                '0'..='9' => {}
-                first if is_han(first) => han += 1.0,
-                first if is_kana(first) => kana += 1.0,
-                _ if !word.is_ascii() || is_foreign(word) => foreign += 1.0,
-                _ => english += 1.0,
-            }
+            counts.add(token.first, self.token_text(token));
         }
-        // A Chinese question may quote a whole English error message.
-        if han > 0.25 * (english + foreign) && han > 5.0 * kana {
-            Language::Zh
-        } else if 4.0 * (foreign + kana) > english {
-            Language::Other
-        } else {
-            Language::En
-        }
+        counts.language()
     }
 }
 
-#[rustfmt::skip]
-fn is_foreign(word: &str) -> bool {
-    matches!(
-        word,
-        "el" | "que" | "por" | "una" | "mi" | "es" | "como" | "puedo" | "je" | "le" | "les" | "est" | "une" | "pas"
-            | "mon" | "vous" | "ich" | "ist" | "und" | "das" | "der" | "nicht" | "mein" | "wie" | "che" | "il" | "meu"
-    )
+/// Appends `more`, with a space if two Latin words would otherwise run together, as they can amid
+/// Chinese.
+pub(crate) fn push_separated(text: &mut String, more: &str) {
+    if text.ends_with(|last: char| last.is_ascii_alphanumeric())
+        && more.starts_with(|first: char| first.is_ascii_alphanumeric())
+    {
+        text.push(' ');
+    }
+    text.push_str(more);
 }

@@ -1,4 +1,4 @@
-//! Keeps fitted models and embeddings between runs.
+//! Keeps trained models and embeddings between runs.
 
 use std::path::Path;
 
@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use signalbox_inference::DiskCache;
 
-use super::Result;
+use crate::error::Result;
 
-/// Part of a fitted model's key. Raise it when fitting changes.
-const FITTING: u32 = 10;
+/// Part of a trained model's key. Raise it when training changes.
+const TRAINING_VERSION: u32 = 10;
 
 pub struct Cache(DiskCache);
 
@@ -19,13 +19,13 @@ impl Cache {
         Self(DiskCache::new(cache_dir, "intents"))
     }
 
-    /// The model that was fitted to `inputs`.
+    /// The model that was trained on `inputs`, or else what `compute` yields.
     pub fn get_or<T: Serialize + DeserializeOwned>(
         &self,
         inputs: &impl Serialize,
         compute: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        self.0.get_or(&(FITTING, inputs), compute)
+        self.0.get_or(&(TRAINING_VERSION, inputs), compute)
     }
 
     /// [`DiskCache::vectors`], as the rows of a matrix.
@@ -37,12 +37,11 @@ impl Cache {
         compute: impl Fn(&[&str]) -> Result<Vec<Vec<f32>>>,
     ) -> Result<Array2<f32>> {
         let vectors = self.0.vectors(model, purpose, texts, compute)?;
-        let mut matrix = Array2::zeros((vectors.len(), vectors.first().map_or(0, Vec::len)));
-        matrix
-            .rows_mut()
-            .into_iter()
-            .zip(vectors)
-            .for_each(|(mut row, vector)| row.assign(&aview1(&vector)));
+        let width = vectors.first().map_or_default(Vec::len);
+        let mut matrix = Array2::zeros((vectors.len(), width));
+        for (mut row, vector) in matrix.rows_mut().into_iter().zip(vectors) {
+            row.assign(&aview1(&vector));
+        }
         Ok(matrix)
     }
 }

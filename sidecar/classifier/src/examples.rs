@@ -1,23 +1,20 @@
-//! Reads and checks the labelled examples.
+//! Reads the labelled examples.
 
-use std::collections::{BTreeSet, HashMap};
+pub mod check;
+
 use std::path::{Path, PathBuf};
 
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use signalbox_files::{FileError, read_rows};
-use signalbox_intent::{Rewriter, Rules};
+use signalbox_intent::Rewriter;
 
-use super::config::FilesOr;
-use super::{Error, IntentsConfig, Result};
-
-/// The most intents. Fitting takes time in proportion to their product with the examples.
-const MOST_INTENTS: usize = 5_000;
-const LONGEST_NAME: usize = 128;
-/// The most findings of one kind that are spelt out.
-const SHOWN: usize = 5;
+use crate::config::{FilesOr, IntentsConfig, OrderedMap};
+use crate::error::{Error, Result};
 
 /// A message, rewritten as the filter would rewrite it, and its intent.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Example {
     pub intent: String,
     pub text: String,
@@ -26,142 +23,90 @@ pub struct Example {
 #[derive(Deserialize)]
 struct Row {
     text: String,
-    #[serde(deserialize_with = "label")]
+    #[serde(deserialize_with = "deserialize_label")]
     label: String,
 }
 
-/// Data sets often number their labels.
-pub fn label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(label) => Ok(label),
-        serde_json::Value::Number(label) => Ok(label.to_string()),
-        other => Err(serde::de::Error::custom(format!(
-            "a label is a string, not {other}"
-        ))),
+/// Takes a string or a number, since data sets often number their labels.
+pub fn deserialize_label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(label) => Ok(label),
+        Value::Number(label) => Ok(label.to_string()),
+        other => {
+            let cause = format!("a label is a string, not {other}");
+            Err(D::Error::custom(cause))
+        }
     }
 }
 
+/// The config's examples. Each file that is read is added to `files`.
 pub fn read(
     config: &IntentsConfig,
     rewriter: &Rewriter,
     base_dir: &Path,
     files: &mut Vec<PathBuf>,
 ) -> Result<Vec<Example>> {
-    let example = |text: &str, label: &str| match (
-        rewriter.rewrite(text).into_string(),
-        config.intent_of(label),
-    ) {
-        (text, _) if text.is_empty() => Err("an example has no text"),
-        (_, "") => Err("an example has no label"),
-        (text, intent) => Ok(Example {
-            intent: intent.to_owned(),
-            text,
-        }),
+    let mut reader = Reader {
+        config,
+        rewriter,
+        examples: Vec::new(),
     };
-    let mut examples = Vec::new();
     match &config.examples {
-        FilesOr::Inline(inline) => {
-            for (label, texts) in inline.iter() {
-                let fault = |cause| Error::config(format!("intents/examples/{label}"), cause);
-                if texts.is_empty() {
-                    return Err(fault("an intent needs examples"));
-                }
-                for text in texts {
-                    examples.push(example(text, label).map_err(fault)?);
-                }
-            }
-        }
+        FilesOr::Inline(inline) => reader.read_inline(inline)?,
         FilesOr::Files(names) => {
-            for path in names.0.iter().map(|name| base_dir.join(name)) {
-                let rows = read_rows::<Row>(&path, &["text", "label"])?;
-                if rows.is_empty() {
-                    return Err(FileError::new(&path, "this file holds no examples").into());
-                }
-                for row in rows {
-                    let Row { text, label } = &row.value;
-                    examples.push(
-                        example(text, label)
-                            .map_err(|cause| FileError::at(&path, row.line, cause))?,
-                    );
-                }
+            for name in &names.0 {
+                let path = base_dir.join(name);
+                reader.read_file(&path)?;
                 files.push(path);
             }
         }
     }
-    Ok(examples)
+    Ok(reader.examples)
 }
 
-/// Intents' names travel in headers, and two that differ only in letter case are one, mistyped.
-pub fn check_names(names: &BTreeSet<&str>) -> Result<()> {
-    let fault = |cause: String| Err(Error::config("intents", cause));
-    if names.len() > MOST_INTENTS {
-        return fault(format!(
-            "there are {} intents, and the most is {MOST_INTENTS}",
-            names.len()
-        ));
-    }
-    let mut folded = HashMap::new();
-    for name in names {
-        if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return fault(format!(
-                "{name:?} cannot name an intent: use one line of 1 to {LONGEST_NAME} bytes"
-            ));
+struct Reader<'a> {
+    config: &'a IntentsConfig,
+    rewriter: &'a Rewriter,
+    examples: Vec<Example>,
+}
+
+impl Reader<'_> {
+    fn read_inline(&mut self, inline: &OrderedMap<Vec<String>>) -> Result<()> {
+        for (label, texts) in inline.iter() {
+            let pointer = format!("intents/examples/{label}");
+            if texts.is_empty() {
+                return Err(Error::config(pointer, "an intent needs examples"));
+            }
+            for text in texts {
+                self.add(text, label)
+                    .map_err(|cause| Error::config(&pointer, cause))?;
+            }
         }
-        if let Some(twin) = folded.insert(name.to_lowercase(), name) {
-            return fault(format!(
-                "the intents `{twin}` and `{name}` differ only in letter case"
-            ));
-        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// A rule comes before every model, so one that matches another intent's example would always
-/// misroute it.
-pub fn check_rules(examples: &[Example], rules: &Rules) -> Result<()> {
-    let thief = |example: &Example| {
-        rules
-            .find(&example.text)
-            .map(|it| it.0)
-            .filter(|&rule| rule != example.intent)
-    };
-    let Some(rule) = examples.iter().find_map(thief) else {
-        return Ok(());
-    };
-    let captured = examples
-        .iter()
-        .filter(|example| thief(example) == Some(rule));
-    let captured =
-        some_of(captured.map(|example| format!("{:?} (`{}`)", example.text, example.intent)));
-    let cause = format!(
-        "this rule captures other intents' examples: {captured}; narrow it, or correct their labels"
-    );
-    Err(Error::config(format!("intents/rules/{rule}"), cause))
-}
+    fn read_file(&mut self, path: &Path) -> Result<()> {
+        let rows = read_rows::<Row>(path, &["text", "label"])?;
+        if rows.is_empty() {
+            return Err(FileError::new(path, "this file holds no examples").into());
+        }
+        for row in rows {
+            self.add(&row.value.text, &row.value.label)
+                .map_err(|cause| FileError::at(path, row.line, cause))?;
+        }
+        Ok(())
+    }
 
-/// Warns of texts that have two labels.
-pub fn conflicts(examples: &[Example]) -> Vec<String> {
-    let mut first_labels = HashMap::new();
-    let conflicts = examples.iter().filter_map(|Example { intent, text }| {
-        let first = *first_labels.entry(text.to_lowercase()).or_insert(intent);
-        (first != intent).then(|| format!("{text:?} (`{first}` and `{intent}`)"))
-    });
-    warning("these examples have two labels", conflicts)
-        .into_iter()
-        .collect()
-}
-
-/// One warning for all `findings` of a kind, if there are any.
-pub fn warning(lead: &str, findings: impl Iterator<Item = String>) -> Option<String> {
-    Some(some_of(findings))
-        .filter(|list| !list.is_empty())
-        .map(|list| format!("{lead}: {list}"))
-}
-
-fn some_of(mut findings: impl Iterator<Item = String>) -> String {
-    let shown = findings.by_ref().take(SHOWN).collect::<Vec<_>>().join(", ");
-    match findings.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
+    fn add(&mut self, text: &str, label: &str) -> Result<(), &'static str> {
+        let text = self.rewriter.rewrite(text).into_string();
+        if text.is_empty() {
+            return Err("an example has no text");
+        }
+        let intent = self.config.intent_of(label).to_owned();
+        if intent.is_empty() {
+            return Err("an example has no label");
+        }
+        self.examples.push(Example { intent, text });
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! itself, to arrive at this one call, would add megabytes of code that Envoy compiles at every
 //! start.
 
+use tract_data::TractError;
 use tract_data::internal::{Tensor, TractResult, ensure};
 use tract_linalg::mmm::{AsInputValue, FusedSpec, MMMInputFormat, MMMInputValue, MatMatMul};
 
@@ -12,6 +13,7 @@ use super::matrix::Matrix;
 #[derive(Debug)]
 pub(super) struct Layer {
     kernel: Box<dyn MatMatMul>,
+    /// Which of the kernel's pairs of operand formats is used.
     packing: usize,
     weights: Box<dyn MMMInputValue>,
     input_format: Box<dyn MMMInputFormat>,
@@ -19,12 +21,12 @@ pub(super) struct Layer {
 
 cfg_select! {
     all(target_arch = "wasm32", target_feature = "simd128") => {
-        fn kernel(_outputs: usize, _inputs: usize) -> Option<(Box<dyn MatMatMul>, usize)> {
+        fn pick_kernel(_outputs: usize, _inputs: usize) -> Option<(Box<dyn MatMatMul>, usize)> {
             Some((tract_linalg::wasm::wasm_f32_32x1.mmm(), 0))
         }
     }
     _ => {
-        fn kernel(outputs: usize, inputs: usize) -> Option<(Box<dyn MatMatMul>, usize)> {
+        fn pick_kernel(outputs: usize, inputs: usize) -> Option<(Box<dyn MatMatMul>, usize)> {
             use tract_data::prelude::DatumType;
             use tract_linalg::mmm::Query;
 
@@ -39,22 +41,15 @@ cfg_select! {
 impl Layer {
     /// A layer with one output for each row of `matrix`, which must not be empty.
     pub fn new(matrix: &Matrix) -> TractResult<Self> {
-        let missing = || tract_data::TractError::msg("tract has no kernel for this processor");
-        let (kernel, packing) = kernel(matrix.rows(), matrix.width()).ok_or_else(missing)?;
-        let (weight_format, input_format) = kernel
-            .packings()
-            .get(packing)
-            .cloned()
-            .ok_or_else(missing)?;
-        let mut weights = Tensor::zero::<f32>(&[matrix.rows(), matrix.width()])?;
-        for (row, values) in weights
-            .view_mut()
-            .as_slice_mut()?
-            .chunks_exact_mut(matrix.width())
-            .enumerate()
-        {
-            matrix.add_row(row, 1.0, values);
-        }
+        const NO_KERNEL: &str = "tract has no kernel for this processor";
+
+        let Some((kernel, packing)) = pick_kernel(matrix.rows(), matrix.width()) else {
+            return Err(TractError::msg(NO_KERNEL));
+        };
+        let Some((weight_format, input_format)) = kernel.packings().get(packing).cloned() else {
+            return Err(TractError::msg(NO_KERNEL));
+        };
+        let weights = dequantise(matrix)?;
         Ok(Self {
             weights: weight_format.prepare_one(&weights, 1, 0)?,
             kernel,
@@ -68,9 +63,8 @@ impl Layer {
             input.len() == self.weights.k(),
             "the input does not fit the layer"
         );
-        let input =
-            self.input_format
-                .prepare_one(&Tensor::from_shape(&[input.len(), 1], input)?, 0, 1)?;
+        let column = Tensor::from_shape(&[input.len(), 1], input)?;
+        let input = self.input_format.prepare_one(&column, 0, 1)?;
         let outputs = self.weights.mn();
         let mut output = Tensor::zero::<f32>(&[outputs, 1])?;
         let product = FusedSpec::AddMatMul {
@@ -95,4 +89,14 @@ impl Layer {
         }
         Ok(output.view().as_slice()?.to_vec())
     }
+}
+
+fn dequantise(matrix: &Matrix) -> TractResult<Tensor> {
+    let mut tensor = Tensor::zero::<f32>(&[matrix.rows(), matrix.width()])?;
+    let mut view = tensor.view_mut();
+    let rows = view.as_slice_mut()?.chunks_exact_mut(matrix.width());
+    for (index, row) in rows.enumerate() {
+        matrix.add_row(index, 1.0, row);
+    }
+    Ok(tensor)
 }

@@ -1,90 +1,117 @@
-//! The n-grams' weights.
+//! The n-grams' weights, as an inverted index.
 //!
 //! An n-gram has a weight only for the intents whose examples hold it, so the model grows with the
-//! examples and not with their product with the intents. Its record is three bytes for its rarity
-//! and its number of weights, then three for each weight and its intent.
+//! examples and not with their product with the intents. Its record is three bytes for its inverse
+//! document frequency (IDF) and its number of weights, then three for each weight and its intent.
 
 use serde::{Deserialize, Serialize};
 use signalbox_protocol::understand::parts::Blob;
 
-use super::features;
-use crate::belief::larger;
+use super::{features, matrix};
+use crate::math::fast_max;
 use crate::table::{Key, Table};
-use crate::text::View;
+use crate::text::Span;
 
-/// The rarity of an n-gram that no example holds. Commoner ones have less.
-pub const UNSEEN: u8 = u8::MAX;
+/// The IDF of an n-gram that no example holds. Commoner ones have less.
+pub const UNSEEN_IDF: u8 = u8::MAX;
 
-/// An n-gram, its rarity, and its weight for some intents.
-pub type Gram = (Key, u8, Vec<(u16, f32)>);
+/// A byte and a little-endian `u16`.
+type Entry = [u8; 3];
+
+/// An n-gram, as training yields it.
+#[derive(Debug)]
+pub struct Ngram {
+    /// Its hash.
+    pub key: Key,
+    /// Its inverse document frequency, up to [`UNSEEN_IDF`].
+    pub idf: u8,
+    /// Some intents' positions, each with the n-gram's weight for it.
+    pub weights: Vec<(u16, f32)>,
+}
 
 /// The n-grams and their records.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Postings {
     /// Each n-gram with the offset of its record.
-    pub grams: Table,
+    pub ngrams: Table,
     /// The records.
     pub records: Blob,
     /// What one step of a weight is worth.
     pub scale: f32,
 }
 
+struct Record<'a> {
+    idf: f32,
+    weights: &'a [Entry],
+}
+
 impl Postings {
     /// Encodes n-grams.
-    pub fn new(grams: &[Gram]) -> Self {
-        let weights = grams.iter().flat_map(|(_, _, weights)| weights);
-        let scale = weights.fold(f32::MIN_POSITIVE, |most, (_, it)| most.max(it.abs()))
-            / f32::from(i8::MAX);
-        let entry =
-            |byte: u8, number: u16| [byte, number.to_le_bytes()[0], number.to_le_bytes()[1]];
-        let mut records: Vec<[u8; 3]> = Vec::new();
-        let offsets = grams.iter().map(|(key, rarity, weights)| {
-            let offset = records.len() as u32;
-            let steps = weights
-                .iter()
-                .map(|&(intent, weight)| ((weight / scale).round() as i8, intent));
-            let steps = steps.filter(|&(step, _)| step != 0);
-            records.push(entry(*rarity, steps.clone().count() as u16));
-            records.extend(steps.map(|(step, intent)| entry(step.cast_unsigned(), intent)));
-            (*key, offset)
-        });
+    pub fn new(ngrams: &[Ngram]) -> Self {
+        let all_weights = ngrams.iter().flat_map(|ngram| &ngram.weights);
+        let scale = matrix::quantisation_step(all_weights.map(|&(_, weight)| weight));
+        let mut records = Vec::new();
+        let mut offsets = Vec::with_capacity(ngrams.len());
+        for ngram in ngrams {
+            let mut weights = Vec::new();
+            for &(intent, weight) in &ngram.weights {
+                let steps = (weight / scale).round() as i8;
+                if steps != 0 {
+                    weights.push(entry(steps.cast_unsigned(), intent));
+                }
+            }
+            offsets.push((ngram.key, records.len() as u32));
+            records.push(entry(ngram.idf, weights.len() as u16));
+            records.extend(weights);
+        }
         Self {
-            grams: Table::new(offsets),
+            ngrams: Table::new(offsets.into_iter()),
             records: Blob(records.into_flattened()),
             scale,
         }
     }
 
-    fn record(&self, gram: Key) -> Option<(u8, &[[u8; 3]])> {
+    fn record(&self, ngram: Key) -> Option<Record<'_>> {
+        let offset = self.ngrams.get(ngram)? as usize;
         let (entries, _) = self.records.0.as_chunks::<3>();
-        let (&[rarity, count @ ..], rest) = entries
-            .get(self.grams.get(gram)? as usize..)?
-            .split_first()?;
-        Some((rarity, rest.get(..u16::from_le_bytes(count).into())?))
+        let (&[idf, count @ ..], rest) = entries.get(offset..)?.split_first()?;
+        let count = usize::from(u16::from_le_bytes(count));
+        Some(Record {
+            idf: f32::from(idf),
+            weights: rest.get(..count)?,
+        })
     }
 
-    /// Adds the text's n-grams, as a unit vector of rarities, to `logits`. Returns the share of it
-    /// that is known.
-    pub fn add(&self, text: View<'_>, logits: &mut [f32]) -> f32 {
+    /// Adds the weights of the text's n-grams, taken as a unit TF-IDF vector, to `logits`. Returns
+    /// the share of that vector that is known.
+    pub fn add_logits(&self, text: Span<'_>, logits: &mut [f32]) -> f32 {
         let mut records = Vec::with_capacity(text.tokens.len().saturating_mul(2));
-        let (mut known, mut unknown) = (0.0, 0.0);
-        features::grams(text, |gram| match self.record(gram) {
-            Some((rarity, weights)) => {
-                known += f32::from(rarity) * f32::from(rarity);
-                records.push((f32::from(rarity), weights));
+        let mut known_squares = 0.0;
+        let mut unknown_squares = 0.0;
+        features::for_each_ngram(text, |ngram| match self.record(ngram) {
+            Some(record) => {
+                known_squares += record.idf * record.idf;
+                records.push(record);
             }
-            None => unknown += f32::from(UNSEEN) * f32::from(UNSEEN),
+            None => unknown_squares += f32::from(UNSEEN_IDF) * f32::from(UNSEEN_IDF),
         });
-        let total = larger(known + unknown, 1.0);
-        let unit = self.scale / total.sqrt();
-        for (rarity, weights) in records {
-            let value = rarity * unit;
-            for &[step, intent @ ..] in weights {
-                if let Some(logit) = logits.get_mut(usize::from(u16::from_le_bytes(intent))) {
-                    *logit += value * f32::from(step.cast_signed());
+
+        let squared_length = fast_max(known_squares + unknown_squares, 1.0);
+        let unit = self.scale / squared_length.sqrt();
+        for record in records {
+            let value = record.idf * unit;
+            for &[steps, intent @ ..] in record.weights {
+                let intent = usize::from(u16::from_le_bytes(intent));
+                if let Some(logit) = logits.get_mut(intent) {
+                    *logit += value * f32::from(steps.cast_signed());
                 }
             }
         }
-        known / total
+        known_squares / squared_length
     }
+}
+
+fn entry(byte: u8, number: u16) -> Entry {
+    let [low, high] = number.to_le_bytes();
+    [byte, low, high]
 }

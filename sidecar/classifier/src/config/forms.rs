@@ -9,21 +9,21 @@ use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-
 use signalbox_files::OneOrMany;
 
 /// A map in the order in which it was written.
+// An `IndexMap` would keep only one of the keys `1` and `"1"`, which YAML takes to be different.
 #[derive(Debug, Clone, PartialEq, JsonSchema)]
 #[schemars(inline)]
-pub struct Ordered<V>(#[schemars(with = "BTreeMap<String, V>")] pub Vec<(String, V)>);
+pub struct OrderedMap<V>(#[schemars(with = "BTreeMap<String, V>")] pub Vec<(String, V)>);
 
-impl<V> Ordered<V> {
+impl<V> OrderedMap<V> {
     pub fn iter(&self) -> impl Iterator<Item = &(String, V)> {
         self.0.iter()
     }
 }
 
-impl<V> Default for Ordered<V> {
+impl<V> Default for OrderedMap<V> {
     fn default() -> Self {
         Self(Vec::new())
     }
@@ -34,12 +34,12 @@ impl<V> Default for Ordered<V> {
 #[schemars(inline, untagged)]
 pub enum FilesOr<V> {
     Files(OneOrMany<String>),
-    Inline(Ordered<V>),
+    Inline(OrderedMap<V>),
 }
 
 impl<V> Default for FilesOr<V> {
     fn default() -> Self {
-        Self::Inline(Ordered::default())
+        Self::Inline(OrderedMap::default())
     }
 }
 
@@ -56,36 +56,39 @@ enum Either<A, B> {
     Second(B),
 }
 
-/// The visitor of each of the types above.
-struct Forms<T>(PhantomData<T>);
-
-macro_rules! deserialize_any_form {
-    ($($name:ident<$parameter:ident $(: $bound:ident)?>),+) => {$(
-        impl<'de, $parameter: Deserialize<'de> $(+ $bound)?> Deserialize<'de> for $name<$parameter> {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Forms::<Self>(PhantomData))
-            }
-        }
-    )+};
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for OrderedMap<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OrderedMapVisitor(PhantomData))
+    }
 }
 
-deserialize_any_form!(Ordered<V>, FilesOr<V>, Switch<T: Default>);
+struct OrderedMapVisitor<V>(PhantomData<V>);
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<Ordered<V>> {
-    type Value = Ordered<V>;
+impl<'de, V: Deserialize<'de>> Visitor<'de> for OrderedMapVisitor<V> {
+    type Value = OrderedMap<V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Ordered)
+        let mut entries = Vec::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(OrderedMap(entries))
     }
 }
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<FilesOr<V>> {
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for FilesOr<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(FilesOrVisitor(PhantomData))
+    }
+}
+
+struct FilesOrVisitor<V>(PhantomData<V>);
+
+impl<'de, V: Deserialize<'de>> Visitor<'de> for FilesOrVisitor<V> {
     type Value = FilesOr<V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,13 +104,20 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Forms<FilesOr<V>> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        Forms::<Ordered<V>>(PhantomData)
-            .visit_map(map)
-            .map(FilesOr::Inline)
+        let inline = OrderedMapVisitor(PhantomData).visit_map(map)?;
+        Ok(FilesOr::Inline(inline))
     }
 }
 
-impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for Forms<Switch<T>> {
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Switch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(SwitchVisitor(PhantomData))
+    }
+}
+
+struct SwitchVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for SwitchVisitor<T> {
     type Value = Switch<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -119,6 +129,7 @@ impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for Forms<Switch<T>> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(map)).map(|settings| Switch(Some(settings)))
+        let settings = T::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Switch(Some(settings)))
     }
 }

@@ -9,17 +9,19 @@ use signalbox_intent::table::Key;
 use signalbox_intent::text::{Text, normalise};
 use signalbox_runtime::Progress;
 
-use super::{Evaluator, Latency, Said, labelled_rows, mean, percent, share};
-use crate::Result;
+use super::evaluator::{Evaluator, Outcome};
+use super::rows::{self, Message};
+use super::stats::{Latency, mean, percent, share};
+use crate::error::Result;
 
-const WORST_SHOWN: usize = 10;
+const MAX_WORST_SHOWN: usize = 10;
 
 #[derive(Deserialize)]
 struct Row {
     query: String,
     rewrite: String,
     #[serde(default)]
-    history: Vec<Said>,
+    history: Vec<Message>,
     /// What the conversation is about, if no turn says so. It is taken as the user's first message.
     topic: Option<String>,
 }
@@ -54,97 +56,96 @@ struct Case {
     token_f1: f64,
 }
 
-impl Evaluator<'_> {
-    /// Rewrites a file's rows of `query`, `rewrite` and, optionally, `history` and `topic`.
-    pub async fn rewrite(&self, file: &Path) -> Result<RewriteReport> {
-        let (mut cases, mut outcomes) = (Vec::new(), Vec::new());
-        let rows = labelled_rows(file, &["query", "rewrite"])?;
-        let progress = Progress::items("evaluating rows", rows.len());
-        for Row {
-            query,
-            rewrite,
-            mut history,
-            topic,
-        } in rows
-        {
-            progress.advance(1);
-            history.splice(
-                ..0,
-                topic.map(|content| Said {
-                    role: "user".to_owned(),
-                    content,
-                }),
-            );
-            let outcome = self.run(&query, &history).await;
-            let found = outcome.last.query.clone();
-            cases.push(Case {
-                token_f1: token_f1(&found, &rewrite),
-                query,
-                expected: rewrite,
-                found,
-            });
-            outcomes.push(outcome);
-        }
-        let unchanged = |case: &Case| token_f1(&case.query, &case.expected);
-        let mut report = RewriteReport {
-            rows: cases.len(),
-            token_f1: mean(cases.iter().map(|case| case.token_f1)).unwrap_or_default(),
-            unchanged_token_f1: mean(cases.iter().map(unchanged)).unwrap_or_default(),
-            accuracy: share(cases.iter().map(|case| case.token_f1 == 1.0)),
-            left_alone: share(
-                cases
-                    .iter()
-                    .filter(|case| unchanged(case) == 1.0)
-                    .map(|case| case.token_f1 == 1.0),
-            ),
-            left_filter: share(outcomes.iter().map(|outcome| outcome.filter.wants_sidecar)),
-            degraded: outcomes
-                .iter()
-                .filter(|outcome| outcome.is_degraded)
-                .count(),
-            latency: Latency::of(outcomes.iter().map(|outcome| outcome.filter_time)),
-            worst: cases,
-        };
-        report.worst.retain(|case| case.token_f1 < 1.0);
-        report
-            .worst
-            .sort_by(|a, b| a.token_f1.total_cmp(&b.token_f1));
-        report.worst.truncate(WORST_SHOWN);
-        Ok(report)
+impl Case {
+    fn is_exact(&self) -> bool {
+        self.token_f1 == 1.0
+    }
+
+    fn unchanged_token_f1(&self) -> f64 {
+        token_f1(&self.query, &self.expected)
     }
 }
 
+impl Evaluator<'_> {
+    /// Rewrites a file's rows of `query`, `rewrite` and, optionally, `history` and `topic`.
+    pub async fn rewrite(&self, file: &Path) -> Result<RewriteReport> {
+        let rows: Vec<Row> = rows::read(file, &["query", "rewrite"])?;
+        let progress = Progress::items("evaluating rows", rows.len());
+        let mut cases = Vec::new();
+        let mut outcomes = Vec::new();
+        for mut row in rows {
+            progress.advance(1);
+            if let Some(content) = row.topic {
+                let role = "user".to_owned();
+                row.history.insert(0, Message { role, content });
+            }
+            let outcome = self.run(&row.query, &row.history).await;
+            cases.push(Case {
+                token_f1: token_f1(&outcome.last.query, &row.rewrite),
+                query: row.query,
+                expected: row.rewrite,
+                found: outcome.last.query.clone(),
+            });
+            outcomes.push(outcome);
+        }
+        Ok(RewriteReport::new(cases, &outcomes))
+    }
+}
+
+impl RewriteReport {
+    fn new(cases: Vec<Case>, outcomes: &[Outcome]) -> Self {
+        let needed_no_rewrite = cases.iter().filter(|case| case.unchanged_token_f1() == 1.0);
+        let degraded = outcomes.iter().filter(|outcome| outcome.is_degraded);
+        Self {
+            rows: cases.len(),
+            token_f1: mean(cases.iter().map(|case| case.token_f1)).unwrap_or_default(),
+            unchanged_token_f1: mean(cases.iter().map(Case::unchanged_token_f1))
+                .unwrap_or_default(),
+            accuracy: share(cases.iter().map(Case::is_exact)),
+            left_alone: share(needed_no_rewrite.map(Case::is_exact)),
+            left_filter: share(outcomes.iter().map(|outcome| outcome.filter.wants_sidecar)),
+            degraded: degraded.count(),
+            latency: Latency::of(outcomes.iter().map(|outcome| outcome.filter_time)),
+            worst: worst(cases),
+        }
+    }
+}
+
+fn worst(mut cases: Vec<Case>) -> Vec<Case> {
+    cases.retain(|case| !case.is_exact());
+    cases.sort_by(|a, b| a.token_f1.total_cmp(&b.token_f1));
+    cases.truncate(MAX_WORST_SHOWN);
+    cases
+}
+
 fn token_f1(found: &str, expected: &str) -> f64 {
-    let mut counts: HashMap<Key, [u32; 2]> = HashMap::new();
-    for (side, text) in [found, expected].into_iter().enumerate() {
-        Text::new(normalise(text))
-            .view()
-            .words()
-            .for_each(|word| counts.entry(word.key).or_default()[side] += 1);
+    let found = word_counts(found);
+    let expected = word_counts(expected);
+    let total: u32 = found.values().chain(expected.values()).sum();
+    if total == 0 {
+        return 1.0;
     }
-    let (shared, all) = counts.values().fold((0, 0), |(shared, all), &[a, b]| {
-        (shared + a.min(b), all + a + b)
-    });
-    if all == 0 {
-        1.0
-    } else {
-        f64::from(2 * shared) / f64::from(all)
+    let mut shared = 0;
+    for (word, &count) in &found {
+        shared += count.min(expected.get(word).copied().unwrap_or(0));
     }
+    f64::from(2 * shared) / f64::from(total)
+}
+
+fn word_counts(text: &str) -> HashMap<Key, u32> {
+    let mut counts = HashMap::new();
+    for word in Text::new(normalise(text)).span().words() {
+        *counts.entry(word.key).or_default() += 1;
+    }
+    counts
 }
 
 impl fmt::Display for RewriteReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Case {
-            query,
-            expected,
-            found,
-            token_f1,
-        } in &self.worst
-        {
-            writeln!(
-                f,
-                "{token_f1:.2}  {query:?}\n      expected {expected:?}\n      found    {found:?}"
-            )?;
+        for case in &self.worst {
+            writeln!(f, "{:.2}  {:?}", case.token_f1, case.query)?;
+            writeln!(f, "      expected {:?}", case.expected)?;
+            writeln!(f, "      found    {:?}", case.found)?;
         }
         writeln!(f, "\nrows        {}", self.rows)?;
         writeln!(
