@@ -1,6 +1,9 @@
+//! The error type of this crate.
+
 use std::path::Path;
 
 use signalbox_files::FileError;
+use signalbox_ingest::ListError;
 
 /// Why an operation on a knowledge base failed.
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +24,10 @@ pub enum Error {
     #[error("{0}")]
     NotFound(String),
     /// A new version failed its checks, so it is kept but does not serve.
-    #[error("version {version} was not promoted: {}; `kb promote {version}` overrides this", failures.join("; "))]
+    #[error(
+        "version {version} was not promoted: {}; `kb promote {version}` overrides this",
+        failures.join("; ")
+    )]
     Rejected {
         /// The version's id.
         version: String,
@@ -46,7 +52,17 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::Model(error) => error.is_retryable(),
-            other => matches!(other, Self::Unavailable(_)),
+            Self::Unavailable(_) => true,
+            _ => false,
+        }
+    }
+}
+
+impl From<ListError> for Error {
+    fn from(error: ListError) -> Self {
+        match error {
+            ListError::File(error) => Self::File(error),
+            ListError::Exclude { .. } => Self::Invalid(error.to_string()),
         }
     }
 }
@@ -54,7 +70,7 @@ impl Error {
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Names the file in a failure.
+/// Adds the path of the file at fault to an error.
 pub(crate) trait AtPath<T> {
     fn at(self, path: impl AsRef<Path>) -> Result<T, FileError>;
 }

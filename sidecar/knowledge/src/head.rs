@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What a version holds, and what it was built with.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,8 @@ pub struct VersionEntry {
     #[serde(flatten)]
     pub summary: Summary,
     /// The checksum of its manifest, which lists the checksum of every other file.
-    pub seal: String,
+    #[serde(rename = "seal")]
+    pub checksum: String,
     /// When it was built.
     pub built_at: Timestamp,
     /// The checks that it failed. Promoting it by hand clears them.
@@ -48,18 +49,21 @@ impl VersionEntry {
         &self.summary.id
     }
 
+    pub(crate) fn passed_checks(&self) -> bool {
+        self.failures.is_empty()
+    }
+
     /// An error if it failed a check.
-    pub(crate) fn accepted(&self) -> Result<()> {
-        let rejected = || Error::Rejected {
+    pub(crate) fn ensure_passed(&self) -> Result<()> {
+        self.passed_checks().ok_or_else(|| Error::Rejected {
             version: self.id().to_owned(),
             failures: self.failures.clone(),
-        };
-        self.failures.is_empty().ok_or_else(rejected)
+        })
     }
 
     /// Two builds of one version may differ in their bytes, so each has a folder of its own.
-    pub(crate) fn folder(&self) -> String {
-        format!("{}-{}", self.summary.id, self.seal)
+    pub(crate) fn folder_name(&self) -> String {
+        format!("{}-{}", self.summary.id, self.checksum)
     }
 }
 
@@ -85,131 +89,148 @@ impl Head {
         self.versions.iter().find(|entry| entry.id() == id)
     }
 
+    fn entry_mut(&mut self, id: &str) -> Option<&mut VersionEntry> {
+        self.versions.iter_mut().find(|entry| entry.id() == id)
+    }
+
+    pub(crate) fn is_current(&self, id: &str) -> bool {
+        self.current.as_deref() == Some(id)
+    }
+
+    pub(crate) fn is_latest(&self, id: &str) -> bool {
+        self.latest.as_deref() == Some(id)
+    }
+
     /// The only kept version whose id starts with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<&VersionEntry> {
-        match self
+        let mut matches = self
             .versions
             .iter()
-            .filter(|entry| entry.id().starts_with(prefix))
-            .collect::<Vec<_>>()[..]
-        {
-            [entry] => Ok(entry),
-            [] => Err(Error::NotFound(format!(
+            .filter(|entry| entry.id().starts_with(prefix));
+        let Some(entry) = matches.next() else {
+            return Err(Error::NotFound(format!(
                 "no kept version is named `{prefix}`; `kb list` shows them"
-            ))),
-            _ => Err(Error::Invalid(format!(
+            )));
+        };
+        if matches.next().is_some() {
+            return Err(Error::Invalid(format!(
                 "several versions start with `{prefix}`"
-            ))),
+            )));
         }
+        Ok(entry)
     }
 
     /// The current version, then those before it that passed their checks, newest first.
     pub fn serving_order(&self) -> impl Iterator<Item = &VersionEntry> {
-        let newest_first = self.versions.iter().rev();
-        let from_current =
-            newest_first.skip_while(|entry| Some(entry.id()) != self.current.as_deref());
-        from_current.filter(|entry| entry.failures.is_empty())
+        self.versions
+            .iter()
+            .rev()
+            .skip_while(|entry| !self.is_current(entry.id()))
+            .filter(|entry| entry.passed_checks())
     }
 
-    /// Notes what the sources now give, promotes it if it may serve, and forgets versions beyond
-    /// `keep`.
+    /// The id of the version that would serve in place of the current one.
+    fn previous_id(&self) -> Option<String> {
+        self.serving_order()
+            .nth(1)
+            .map(|entry| entry.id().to_owned())
+    }
+
+    /// Records the version that the sources give, promotes it if it may serve, and drops versions
+    /// beyond `keep`.
     pub(crate) fn record(&mut self, entry: VersionEntry, keep: usize) {
-        let id = Some(entry.id().to_owned());
-        let known = self.entry(entry.id());
+        let id = entry.id().to_owned();
         // A version that was promoted by hand stays until the sources really change.
-        let is_news = self.latest != id
-            || self.current.is_none()
-            || known.is_none_or(|known| !known.failures.is_empty());
-        if is_news && entry.failures.is_empty() && !(self.held && self.current.is_some()) {
-            (self.current, self.pinned) = (id.clone(), false);
+        let is_unchanged =
+            self.is_latest(&id) && self.entry(&id).is_some_and(VersionEntry::passed_checks);
+        let keeps_current = self.current.is_some() && (is_unchanged || self.held);
+        if entry.passed_checks() && !keeps_current {
+            self.current = Some(id.clone());
+            self.pinned = false;
         }
-        self.versions.retain(|kept| kept.id() != entry.id());
+        self.versions.retain(|kept| kept.id() != id);
         self.versions.push(entry);
-        self.latest = id;
-        while self.versions.len() > keep {
-            let in_use = |id: &str| {
-                [&self.current, &self.latest]
-                    .iter()
-                    .any(|used| used.as_deref() == Some(id))
-            };
-            let spare = self
-                .versions
-                .iter()
-                .enumerate()
-                .filter(|(_, entry)| !in_use(entry.id()));
-            // Failed builds go first, so that a run of them cannot push out every version worth
-            // rolling back to.
-            let Some((oldest, _)) = spare.min_by_key(|(_, entry)| entry.failures.is_empty()) else {
-                break;
-            };
-            self.versions.remove(oldest);
+        self.latest = Some(id);
+        while self.versions.len() > keep
+            && let Some(position) = self.next_to_drop()
+        {
+            self.versions.remove(position);
         }
+    }
+
+    /// The position of the oldest version that is not in use. Failed builds go first, so that a run
+    /// of them cannot push out every version worth rolling back to.
+    fn next_to_drop(&self) -> Option<usize> {
+        self.versions
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| !self.is_current(entry.id()) && !self.is_latest(entry.id()))
+            .min_by_key(|(_, entry)| entry.passed_checks())
+            .map(|(position, _)| position)
     }
 
     pub(crate) fn promote(&mut self, prefix: &str) -> Result<()> {
         let id = self.find(prefix)?.id().to_owned();
-        self.versions
-            .iter_mut()
-            .filter(|entry| entry.id() == id)
-            .for_each(|entry| entry.failures.clear());
-        (self.current, self.pinned) = (Some(id), true);
+        if let Some(entry) = self.entry_mut(&id) {
+            entry.failures.clear();
+        }
+        self.current = Some(id);
+        self.pinned = true;
         Ok(())
     }
 
     pub(crate) fn roll_back(&mut self, to: Option<&str>) -> Result<()> {
-        let previous = self
-            .serving_order()
-            .nth(1)
-            .map(|entry| entry.id().to_owned());
-        let to = to
-            .or(previous.as_deref())
-            .ok_or_else(|| Error::NotFound("no earlier version is kept".to_owned()))?;
+        let previous = self.previous_id();
+        let Some(to) = to.or(previous.as_deref()) else {
+            return Err(Error::NotFound("no earlier version is kept".to_owned()));
+        };
         self.promote(to)?;
         self.held = true;
         Ok(())
     }
 
     pub(crate) fn release(&mut self) {
-        let newest_good = self
-            .versions
-            .iter()
-            .rfind(|entry| entry.failures.is_empty())
-            .filter(|_| self.held);
-        if let Some(entry) = newest_good {
-            (self.current, self.pinned) = (Some(entry.id().to_owned()), false);
+        if self.held
+            && let Some(newest) = self.versions.iter().rfind(|entry| entry.passed_checks())
+        {
+            self.current = Some(newest.id().to_owned());
+            self.pinned = false;
         }
         self.held = false;
     }
 
-    /// Puts `with` in the place of version `id`, or drops that version.
-    pub(crate) fn replace(&mut self, id: &str, with: Option<VersionEntry>) {
-        let Some(at) = self.versions.iter().position(|entry| entry.id() == id) else {
+    /// Drops version `id`. If it served, the one before it does.
+    pub(crate) fn remove(&mut self, id: &str) {
+        if self.is_current(id) {
+            self.current = self.previous_id();
+        }
+        if self.is_latest(id) {
+            self.latest = None;
+        }
+        self.versions.retain(|entry| entry.id() != id);
+    }
+
+    /// Puts `new` in the place of version `id`.
+    pub(crate) fn replace(&mut self, id: &str, new: VersionEntry) {
+        let Some(position) = self.versions.iter().position(|entry| entry.id() == id) else {
             return;
         };
-        let new_id = with.as_ref().map(|entry| entry.id().to_owned());
-        if self.current.as_deref() == Some(id) {
-            self.current = new_id.clone().or_else(|| {
-                self.serving_order()
-                    .nth(1)
-                    .map(|entry| entry.id().to_owned())
-            });
+        if self.is_current(id) {
+            self.current = Some(new.id().to_owned());
         }
-        if self.latest.as_deref() == Some(id) {
-            self.latest = new_id;
+        if self.is_latest(id) {
+            self.latest = Some(new.id().to_owned());
         }
-        // Two versions that differed only in an erased document are now one, which serves if either
-        // could.
-        match with.as_ref().and_then(|new| {
-            self.versions
-                .iter_mut()
-                .find(|entry| entry.id() == new.id())
-        }) {
-            Some(twin) => {
-                twin.failures
-                    .retain(|_| with.as_ref().is_some_and(|new| !new.failures.is_empty()));
-                self.versions.remove(at);
+        match self.entry_mut(new.id()) {
+            // Two versions that differed only in an erased document become one, which may serve if
+            // either could.
+            Some(duplicate) => {
+                if new.passed_checks() {
+                    duplicate.failures.clear();
+                }
+                self.versions.remove(position);
             }
-            None => drop(self.versions.splice(at..=at, with)),
+            None => self.versions[position] = new,
         }
     }
 }

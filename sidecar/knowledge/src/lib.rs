@@ -1,39 +1,52 @@
-//! Knowledge bases: ingest, chunks, versions and checks.
+//! Knowledge bases: immutable versions of a set of documents, and search over the one that serves.
 //!
-//! A [`Library`] turns sources and written documents into immutable versions, and records in its
-//! head which of them serves. A [`KnowledgeBase`] follows that head, holding the serving version as
-//! a [`Snapshot`] behind an atomic pointer. Every call blocks.
+//! Each job has its own type, and each uses only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `store` | Named objects in a folder or a bucket |
+//! | `head` | The one mutable record: which versions are kept, and which serves |
+//! | `version` | The files of one version |
+//! | `snapshot` | Searches one version |
+//! | `catalog` | Reads and changes the head, and opens the versions that it lists |
+//! | `writer` | Stores written documents, and builds, erases and publishes versions |
+//! | `reader` | Holds the snapshot that serves, and follows the head |
+//! | `watch` | The threads that drive the reader and the writer |
+//!
+//! Two types put these together. A [`Library`] has what an operator does, and needs nothing to
+//! serve. A [`KnowledgeBase`] adds the reader. Every call blocks.
 
 mod base;
+mod catalog;
 mod checks;
-mod chunk;
 mod config;
-mod document;
-mod engine;
 mod error;
 mod eval;
 mod feedback;
 mod head;
-mod ingest;
 mod library;
 mod metrics;
-mod options;
+mod models;
+mod query;
+mod reader;
 mod snapshot;
+mod spec;
 mod store;
 mod version;
 mod watch;
-mod writes;
+mod writer;
 
 pub use base::KnowledgeBase;
-pub use config::{Checks, GoldenQuery, KnowledgeConfig, Site, Source, Storage};
-pub use document::{DocKey, Metadata};
+pub use catalog::Diff;
+pub use config::{Checks, GoldenQuery, KnowledgeConfig, Site, Storage};
 pub use error::{Error, Result};
 pub use eval::{Evaluation, Fit, Judgments, Quality};
-pub use feedback::{Cluster, DocumentRecord, Feedback, Report, Verdict};
+pub use feedback::{Cluster, DocumentRecord, Feedback, Rating, Report};
 pub use head::{Head, Summary, VersionEntry};
-pub use library::{Built, Diff, Library};
-pub use options::{Hit, MAX_K, Query, RetrievalOptions, Values};
+pub use library::Library;
+pub use query::{Hit, MAX_K, Query, RetrievalOptions};
+pub use signalbox_ingest::{DocKey, Metadata, Source, Values};
 pub use signalbox_search::Weight;
 pub use snapshot::Snapshot;
 pub use version::{Incoherent, Notes};
-pub use writes::Upsert;
+pub use writer::{Built, Upsert};

@@ -1,235 +1,114 @@
-//! Every version of one knowledge base, and what an operator does with them.
+//! What an operator does with a knowledge base, whether or not it serves.
 
-mod build;
-mod corpus;
-mod erase;
-mod shelf;
+use std::sync::Arc;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use signalbox_ingest::{DocKey, Source};
 
-use parking_lot::Mutex;
-use serde::Serialize;
-
-pub use self::build::Built;
-pub(crate) use self::build::PATIENCE;
-use crate::document::Digest;
-use crate::engine::Engine;
-use crate::store::{self, Folder, Store, Tag};
-use crate::writes::WriteCache;
-use crate::{DocKey, Error, Head, KnowledgeConfig, Result, Site, Snapshot, VersionEntry};
-
-const HEAD: &str = "head.json";
-/// How often a change to the head is tried again after losing to another.
-const ATTEMPTS: usize = 10;
+use crate::catalog::{Catalog, Diff};
+use crate::config::{KnowledgeConfig, Site};
+use crate::error::{Error, Result};
+use crate::feedback::{FeedbackLog, Report, UnansweredQueue};
+use crate::head::Head;
+use crate::snapshot::Snapshot;
+use crate::spec::Spec;
+use crate::store;
+use crate::writer::{Built, Upsert, Writer};
 
 /// Every version of one knowledge base. Any number of processes may open the same one.
 pub struct Library {
-    name: String,
-    pub(crate) config: KnowledgeConfig,
-    pub(crate) site: Site,
-    pub(crate) engine: OnceLock<Arc<Engine>>,
-    /// This machine's folder. Without shared storage, it is also the store.
-    pub(crate) home: PathBuf,
-    pub(crate) store: Arc<dyn Store>,
-    writes: Mutex<WriteCache>,
-}
-
-/// How two versions differ.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Diff {
-    /// The first version.
-    pub from: String,
-    /// The second version.
-    pub to: String,
-    /// Documents that only the second has.
-    pub added: Vec<DocKey>,
-    /// Documents that only the first has.
-    pub removed: Vec<DocKey>,
-    /// Documents whose content differs.
-    pub changed: Vec<DocKey>,
-    /// Whether the embedder or chunk size differs.
-    pub settings_changed: bool,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) writer: Arc<Writer>,
+    pub(crate) feedback: Arc<FeedbackLog>,
 }
 
 impl Library {
     /// Checks the config. It loads no model and no version, and builds nothing.
     pub fn open(name: &str, config: &KnowledgeConfig, site: &Site) -> Result<Self> {
-        let invalid = |fault: String| Err(Error::Invalid(fault));
-        if name.is_empty()
-            || name.starts_with('.')
-            || !name
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_.".contains(c))
-        {
-            return invalid(format!(
-                "a knowledge base's name may hold letters, digits, `-`, `_` and `.`, unlike `{name}`"
-            ));
-        } else if config.keep < 2 {
-            return invalid(
-                "`keep` must be at least 2, so that there is a version to fall back on".to_owned(),
-            );
-        } else if !(0.0..=1.0).contains(&config.checks.min_document_ratio) {
-            return invalid("`min_document_ratio` must be between 0 and 1".to_owned());
-        }
-        let home = site.state_dir.join("knowledge").join(name);
-        let store = match &config.storage {
-            Some(storage) => store::shared(storage, name, &site.base_dir)?,
-            None => Arc::new(Folder(home.clone())),
-        };
-        let (name, config, site) = (name.to_owned(), config.clone(), site.clone());
+        let spec = Arc::new(Spec::new(name, config, site)?);
+        let store = store::open(&spec)?;
+        let unanswered = Arc::new(UnansweredQueue::new(config.record_unanswered));
+        let catalog = Arc::new(Catalog::new(spec, store.clone(), unanswered.clone()));
         Ok(Self {
-            name,
-            config,
-            site,
-            engine: OnceLock::new(),
-            home,
-            store,
-            writes: Mutex::default(),
+            writer: Arc::new(Writer::new(catalog.clone())),
+            feedback: Arc::new(FeedbackLog::new(store, unanswered)),
+            catalog,
         })
     }
 
     /// The knowledge base's name.
     pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Loads the models at first use, so that listing and comparing versions need none.
-    pub(crate) fn engine(&self) -> Result<&Arc<Engine>> {
-        if let Some(engine) = self.engine.get() {
-            return Ok(engine);
-        }
-        let engine = Engine::load(&self.name, &self.config, &self.site)?;
-        Ok(self.engine.get_or_init(|| Arc::new(engine)))
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.config.storage.is_some()
+        &self.catalog.spec.name
     }
 
     /// Which versions are kept, and which serves.
     pub fn head(&self) -> Result<Head> {
-        Ok(self.tagged_head()?.0)
-    }
-
-    fn tagged_head(&self) -> Result<(Head, Option<Tag>)> {
-        let (bytes, tag) = self.store.get(HEAD)?.unzip();
-        Ok((
-            bytes.map_or_else(|| Ok(Head::default()), |bytes| store::decode(HEAD, &bytes))?,
-            tag,
-        ))
-    }
-
-    /// Applies `change` to the head, starting again whenever another writer gets there first.
-    fn update<T>(&self, mut change: impl FnMut(&mut Head) -> Result<T>) -> Result<(Head, T)> {
-        for _ in 0..ATTEMPTS {
-            let (before, tag) = self.tagged_head()?;
-            let mut head = before.clone();
-            let outcome = change(&mut head)?;
-            if head == before {
-                return Ok((head, outcome));
-            }
-            head.revision += 1;
-            if self.store.swap(HEAD, store::encode(&head), tag.as_ref())? {
-                return Ok((head, outcome));
-            }
-        }
-        Err(Error::Unavailable(
-            "the head keeps changing under this update".to_owned(),
-        ))
-    }
-
-    /// Makes a kept version serve, even one that failed its checks, until the sources next change.
-    pub fn promote(&self, version: &str) -> Result<Head> {
-        self.switch(|head| head.promote(version))
-    }
-
-    /// Makes an earlier version serve, by default the one before the current, and holds it until
-    /// released.
-    pub fn roll_back(&self, to: Option<&str>) -> Result<Head> {
-        self.switch(|head| head.roll_back(to))
-    }
-
-    /// Ends a rollback's hold, so that the newest version that passed its checks serves.
-    pub fn release(&self) -> Result<Head> {
-        self.switch(|head| {
-            head.release();
-            Ok(())
-        })
-    }
-
-    fn switch(&self, change: impl Fn(&mut Head) -> Result<()>) -> Result<Head> {
-        let checked = |head: &mut Head| {
-            change(head)?;
-            head.serving_order()
-                .next()
-                .map(|entry| self.load(entry))
-                .transpose()
-        };
-        Ok(self.update(checked)?.0)
+        self.catalog.head()
     }
 
     /// Opens a kept version, by default the current one.
     pub fn snapshot(&self, version: Option<&str>) -> Result<Snapshot> {
         let head = self.head()?;
-        let none = || {
-            Error::NotFound(format!(
-                "`{}` has no version yet; run `kb build`",
-                self.name()
-            ))
-        };
-        self.load(head.find(version.or(head.current.as_deref()).ok_or_else(none)?)?)
-    }
-
-    pub(crate) fn load(&self, entry: &VersionEntry) -> Result<Snapshot> {
-        let engine = self.engine()?;
-        if !engine.can_serve(entry) {
-            let id = entry.id();
-            return Err(Error::Invalid(format!(
-                "version {id} was built with another embedder or another use of tenants"
+        let Some(version) = version.or(head.current.as_deref()) else {
+            let name = self.name();
+            return Err(Error::NotFound(format!(
+                "`{name}` has no version yet; run `kb build`"
             )));
-        }
-        Snapshot::open(engine.clone(), self.fetch(entry)?)
+        };
+        self.catalog.load(head.find(version)?)
     }
 
     /// Compares two kept versions: by default the one before `to`, and the newest.
     pub fn diff(&self, from: Option<&str>, to: Option<&str>) -> Result<Diff> {
-        let head = self.head()?;
-        let too_few = || Error::NotFound("there is no earlier version to compare with".to_owned());
-        let to = to.map_or_else(
-            || head.versions.last().ok_or_else(too_few),
-            |to| head.find(to),
-        )?;
-        let before = || {
-            head.versions
-                .iter()
-                .take_while(|entry| *entry != to)
-                .last()
-                .ok_or_else(too_few)
-        };
-        let from = from.map_or_else(before, |from| head.find(from))?;
-        let hashes = |entry| -> Result<BTreeMap<DocKey, Digest>> {
-            self.fetch(entry)?
-                .documents()
-                .map(|document| document.map(|document| (document.key, document.hash)))
-                .collect()
-        };
-        let (mut old, mut diff) = (hashes(from)?, Diff::default());
-        for (key, hash) in hashes(to)? {
-            match old.remove(&key) {
-                None => diff.added.push(key),
-                Some(old_hash) if old_hash != hash => diff.changed.push(key),
-                Some(_) => {}
-            }
-        }
-        let settings_changed = from.summary.settings != to.summary.settings;
-        Ok(Diff {
-            from: from.id().to_owned(),
-            to: to.id().to_owned(),
-            removed: old.into_keys().collect(),
-            settings_changed,
-            ..diff
+        self.catalog.diff(from, to)
+    }
+
+    /// Makes a kept version serve, even one that failed its checks, until the sources next change.
+    pub fn promote(&self, version: &str) -> Result<Head> {
+        self.catalog.switch_version(|head| head.promote(version))
+    }
+
+    /// Makes an earlier version serve, by default the one before the current, and holds it until
+    /// released.
+    pub fn roll_back(&self, to: Option<&str>) -> Result<Head> {
+        self.catalog.switch_version(|head| head.roll_back(to))
+    }
+
+    /// Ends a rollback's hold, so that the newest version that passed its checks serves.
+    pub fn release(&self) -> Result<Head> {
+        self.catalog.switch_version(|head| {
+            head.release();
+            Ok(())
         })
+    }
+
+    /// Reads the sources, builds their version unless it is kept already, checks it, and promotes
+    /// it if it passes.
+    pub fn build(&self) -> Result<Built> {
+        self.writer.build()
+    }
+
+    /// Stores documents durably, or none of them if any is wrong. The next build takes them in.
+    ///
+    /// `labels` applies as a source's would, so its tenant binds every document. Its path is not
+    /// used.
+    pub fn upsert(&self, upserts: Vec<Upsert>, labels: &Source) -> Result<Vec<DocKey>> {
+        self.writer.upsert(upserts, labels)
+    }
+
+    /// Durably leaves a document out of the next build and all later ones, even if a source holds
+    /// it, until it is written again. Kept versions still have it.
+    pub fn delete(&self, key: &DocKey) -> Result<()> {
+        self.writer.delete(key)
+    }
+
+    /// Deletes a document and removes it from every kept version, whatever holds or checks say.
+    /// Those versions get new ids. If this is interrupted, the next build finishes it.
+    pub fn erase(&self, key: &DocKey) -> Result<()> {
+        self.writer.erase(key)
+    }
+
+    /// The documents behind wrong answers, and the queries that found nothing.
+    pub fn report(&self) -> Result<Report> {
+        self.feedback.report(&self.catalog.models)
     }
 }

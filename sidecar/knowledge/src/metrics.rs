@@ -6,35 +6,18 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
 
-use crate::watch::bases_in_charge;
-
-fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
-    let metric = metric.expect("the metric's name and labels are valid");
-    prometheus::register(Box::new(metric.clone())).expect("each metric is registered once");
-    metric
-}
-
-fn options(name: &str, help: &str) -> Opts {
-    Opts::new(name, help).namespace("signalbox_knowledge")
-}
-
-fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    registered(IntCounterVec::new(options(name, help), labels))
-}
-
-fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    IntGaugeVec::new(options(name, help), labels).expect("the metric's name and labels are valid")
-}
+const SEARCH_BUCKETS: [f64; 10] = [
+    0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0,
+];
+const VALID: &str = "the metric's name and labels are valid";
 
 pub static SEARCH_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = vec![
-        0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0,
-    ];
-    let options = HistogramOpts::from(options(
+    let options = options(
         "search_seconds",
         "Time to search, with the query's embedding",
-    ));
-    registered(HistogramVec::new(options.buckets(buckets), &["knowledge"]))
+    );
+    let options = HistogramOpts::from(options).buckets(SEARCH_BUCKETS.to_vec());
+    register(HistogramVec::new(options, &["knowledge"]).expect(VALID))
 });
 pub static UNANSWERED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter(
@@ -50,14 +33,7 @@ pub static RERANK_DEADLINES: LazyLock<IntCounterVec> = LazyLock::new(|| {
         &["knowledge"],
     )
 });
-pub static BUILDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counter(
-        "builds_total",
-        "Builds that were built, rejected or failed",
-        &["knowledge", "outcome"],
-    )
-});
-pub static EMBEDDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+pub static EMBEDDED_CHUNKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter(
         "embedded_chunks_total",
         "Chunks that this process embedded",
@@ -71,56 +47,115 @@ pub static FEEDBACK: LazyLock<IntCounterVec> = LazyLock::new(|| {
         &["knowledge", "verdict"],
     )
 });
-pub static SERVING: LazyLock<Serving> =
-    LazyLock::new(|| registered(Ok(Serving(Serving::gauges()))));
+static BUILDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "builds_total",
+        "Builds that were built, rejected or failed",
+        &["knowledge", "outcome"],
+    )
+});
 
-/// Gauges that are read from the watched bases at each scrape, so that none outlives its version or
-/// its base.
+pub fn count_build(knowledge: &str, outcome: &str) {
+    BUILDS.with_label_values(&[knowledge, outcome]).inc();
+}
+
+/// What the gauges show of one knowledge base.
+pub struct ServingStatus {
+    pub knowledge: String,
+    pub version: String,
+    pub chunks: usize,
+    pub is_stale: bool,
+}
+
+/// Registers gauges that call `read` at each scrape, so that none outlives its version or its
+/// knowledge base. Call it once.
+pub fn register_serving_gauges(read: fn() -> Vec<ServingStatus>) {
+    register(ServingCollector {
+        descriptions: ServingGauges::new(),
+        read,
+    });
+}
+
 #[derive(Clone)]
-pub struct Serving([IntGaugeVec; 3]);
+struct ServingCollector {
+    /// These are never set. Each scrape fills gauges of its own.
+    descriptions: ServingGauges,
+    read: fn() -> Vec<ServingStatus>,
+}
 
-impl Serving {
-    fn gauges() -> [IntGaugeVec; 3] {
-        [
-            gauge(
+impl Collector for ServingCollector {
+    fn desc(&self) -> Vec<&Desc> {
+        self.descriptions.iter().flat_map(Collector::desc).collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let gauges = ServingGauges::new();
+        for status in (self.read)() {
+            gauges.set(&status);
+        }
+        gauges.iter().flat_map(Collector::collect).collect()
+    }
+}
+
+#[derive(Clone)]
+struct ServingGauges {
+    version: IntGaugeVec,
+    chunks: IntGaugeVec,
+    stale: IntGaugeVec,
+}
+
+impl ServingGauges {
+    fn new() -> Self {
+        Self {
+            version: gauge(
                 "version_info",
                 "The version that serves",
                 &["knowledge", "version"],
             ),
-            gauge(
+            chunks: gauge(
                 "chunks",
                 "Chunks in the version that serves",
                 &["knowledge"],
             ),
-            gauge(
+            stale: gauge(
                 "stale",
                 "1 while the last build failed or was rejected",
                 &["knowledge"],
             ),
-        ]
+        }
+    }
+
+    fn set(&self, status: &ServingStatus) {
+        let name = &status.knowledge;
+        self.version
+            .with_label_values(&[name, &status.version])
+            .set(1);
+        self.chunks
+            .with_label_values(&[name])
+            .set(status.chunks as i64);
+        self.stale
+            .with_label_values(&[name])
+            .set(status.is_stale.into());
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &IntGaugeVec> {
+        [&self.version, &self.chunks, &self.stale].into_iter()
     }
 }
 
-impl Collector for Serving {
-    fn desc(&self) -> Vec<&Desc> {
-        self.0.iter().flat_map(Collector::desc).collect()
-    }
+fn register<M: Collector + Clone + 'static>(metric: M) -> M {
+    prometheus::register(Box::new(metric.clone())).expect("each metric is registered once");
+    metric
+}
 
-    fn collect(&self) -> Vec<MetricFamily> {
-        let [version, chunks, stale] = Self::gauges();
-        for base in bases_in_charge() {
-            let (name, current) = (base.library.name(), base.current());
-            version.with_label_values(&[name, current.version()]).set(1);
-            chunks
-                .with_label_values(&[name])
-                .set(current.summary().chunks as i64);
-            stale
-                .with_label_values(&[name])
-                .set(base.build_error().is_some().into());
-        }
-        [version, chunks, stale]
-            .iter()
-            .flat_map(Collector::collect)
-            .collect()
-    }
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("signalbox_knowledge")
+}
+
+fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    register(IntCounterVec::new(options(name, help), labels).expect(VALID))
+}
+
+fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+    IntGaugeVec::new(options(name, help), labels).expect(VALID)
 }

@@ -3,184 +3,171 @@
 //! They are separate so that a rollback takes effect during a long build, and so that only building
 //! runs at low priority.
 
-use std::collections::BTreeMap;
+mod registry;
+mod sources;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
-use parking_lot::Mutex;
+use self::registry::Registration;
+use crate::error::{Error, Result};
+use crate::feedback::FeedbackLog;
+use crate::reader::{Reader, Reload};
+use crate::spec::Spec;
+use crate::writer::{IfRejected, Writer};
 
-use crate::{Error, KnowledgeBase, Library, metrics};
-
-const LOCAL_POLL: Duration = Duration::from_millis(200);
-const SHARED_POLL: Duration = Duration::from_secs(1);
+const LOCAL_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const SHARED_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Catches what events miss: network file systems, replaced folders, and writes that another
 /// replica never built.
-const RESCAN: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(2);
-/// A build starts once the sources have been quiet for this long, or at the latest after
-/// `LONGEST_SETTLING`.
-const QUIET: Duration = Duration::from_millis(50);
-const LONGEST_SETTLING: Duration = Duration::from_secs(1);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A build starts once the sources have been quiet for this long.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// A build starts after this long even if they are never quiet.
+const MAX_DEBOUNCE: Duration = Duration::from_secs(1);
 
-/// Wakes the builder.
-pub(crate) struct Watch(SyncSender<()>);
-
-/// The base that was last watched in each folder. After a config reload, the replaced one lives on
-/// for requests in flight, and must neither publish its old settings again nor show in the metrics.
-static IN_CHARGE: Mutex<BTreeMap<PathBuf, Weak<KnowledgeBase>>> = Mutex::new(BTreeMap::new());
-
-pub(crate) fn bases_in_charge() -> Vec<Arc<KnowledgeBase>> {
-    IN_CHARGE
-        .lock()
-        .values()
-        .filter_map(Weak::upgrade)
-        .collect()
+/// The handle of the threads, which end once it and the reader are dropped.
+pub(crate) struct Watcher {
+    registration: Registration,
+    wake: SyncSender<()>,
 }
 
-impl KnowledgeBase {
-    /// Starts following the head and rebuilding when sources change, until the base is dropped.
-    pub fn watch(self: &Arc<Self>) {
-        let mut watch = self.watch.lock();
-        if watch.is_some() {
-            return;
-        }
-        let (wake, woken) = mpsc::sync_channel(1);
-        let (base, poll) = (
-            Arc::downgrade(self),
-            if self.library.is_shared() {
-                SHARED_POLL
+impl Watcher {
+    pub fn spawn(reader: &Arc<Reader>, writer: &Arc<Writer>, feedback: &Arc<FeedbackLog>) -> Self {
+        let spec = &reader.catalog().spec;
+        let follower = Follower {
+            reader: Arc::downgrade(reader),
+            feedback: feedback.clone(),
+            poll_interval: if spec.has_shared_storage() {
+                SHARED_POLL_INTERVAL
             } else {
-                LOCAL_POLL
+                LOCAL_POLL_INTERVAL
             },
-        );
-        std::thread::spawn(move || follow(&base, poll));
-        IN_CHARGE
-            .lock()
-            .insert(self.library.home.clone(), Arc::downgrade(self));
-        LazyLock::force(&metrics::SERVING);
-        if !self.library.config.only_follows() {
-            let (base, library, wake) = (Arc::downgrade(self), self.library.clone(), wake.clone());
-            std::thread::spawn(move || build(&base, &library, &wake, &woken));
-        }
-        *watch = Some(Watch(wake));
-    }
-
-    /// Asks the watcher for a build soon, as after a write.
-    pub fn nudge(&self) {
-        // A full channel means that it has been asked already.
-        let _ = self.watch.lock().as_ref().map(|watch| watch.0.try_send(()));
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let _ = self.0.try_send(());
-    }
-}
-
-fn follow(base: &Weak<KnowledgeBase>, poll: Duration) {
-    let (mut last_rescan, mut failing) = (Instant::now(), false);
-    while let Some(base) = base.upgrade() {
-        let rescan = last_rescan.elapsed() > RESCAN;
-        let mut outcome = base
-            .follow_head(rescan)
-            .and_then(|()| base.library.save_unanswered());
-        if rescan {
-            last_rescan = Instant::now();
-            outcome = outcome
-                .and_then(|()| base.library.tidy())
-                .and_then(|()| base.library.forget_old_feedback());
-        }
-        if let (Err(error), false) = (&outcome, failing) {
-            tracing::warn!("knowledge {}: {error}", base.library.name());
-        }
-        failing = outcome.is_err();
-        drop(base);
-        std::thread::sleep(poll);
-    }
-}
-
-fn build(
-    base: &Weak<KnowledgeBase>,
-    library: &Library,
-    wake: &SyncSender<()>,
-    woken: &Receiver<()>,
-) {
-    lower_priority();
-    let mut events = subscribe(library, wake.clone());
-    while base.strong_count() > 0
-        && IN_CHARGE
-            .lock()
-            .get(&library.home)
-            .is_some_and(|chief| chief.ptr_eq(base))
-    {
-        // A parser's panic on one odd file must not end the watching.
-        let built =
-            catch_unwind(AssertUnwindSafe(|| library.sync(false, RESCAN))).unwrap_or_else(|_| {
-                Err(Error::Invalid(
-                    "the build crashed; the log says where".to_owned(),
-                ))
-            });
-        let pause = if events.is_none() || built.as_ref().is_err_and(Error::is_retryable) {
-            RETRY
-        } else {
-            RESCAN
         };
-        if let Some(base) = base.upgrade() {
-            base.note_build(built.err().map(|error| error.to_string()));
-            // The other thread reports a failure to follow, and tries again.
-            let _ = base.follow_head(false);
+        thread::spawn(move || follower.run());
+
+        let registration = Registration::activate(reader);
+        let (wake, woken) = mpsc::sync_channel(1);
+        if !spec.is_follower() {
+            let builder = Builder {
+                spec: spec.clone(),
+                writer: writer.clone(),
+                registration: registration.clone(),
+                wake: wake.clone(),
+                woken,
+            };
+            thread::spawn(move || builder.run());
         }
-        if woken.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) && events.is_none() {
-            events = subscribe(library, wake.clone());
-        }
-        let start = Instant::now();
-        while woken.recv_timeout(QUIET).is_ok() && start.elapsed() < LONGEST_SETTLING {}
+        Self { registration, wake }
+    }
+
+    pub fn request_build(&self) {
+        // A full channel means that a build is requested already.
+        let _ = self.wake.try_send(());
     }
 }
 
-/// Subscribes to the sources, and to the folders above them, where a file or a whole source is
-/// replaced by renaming.
-fn subscribe(library: &Library, wake: SyncSender<()>) -> Option<RecommendedWatcher> {
-    let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let sources: Vec<_> = library
-        .config
-        .sources
-        .iter()
-        .map(|source| absolute(&library.site.base_dir.join(&source.0.path)))
-        .collect();
-    let (roots, state) = (sources.clone(), absolute(&library.site.state_dir));
-    let matters = move |path: &Path| {
-        // Kubernetes updates a mounted volume by swapping its `..data` link.
-        !path.starts_with(&state)
-            && (path.ends_with("..data") || roots.iter().any(|root| path.starts_with(root)))
-    };
-    let on_event = move |event: notify::Result<notify::Event>| {
-        if event.map_or(true, |event| {
-            event.need_rescan()
-                || (!event.kind.is_access() && event.paths.iter().any(|path| matters(path)))
-        }) {
-            let _ = wake.try_send(());
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.registration.deactivate();
+        // The builder wakes, finds that it is not active, and ends.
+        self.request_build();
+    }
+}
+
+/// The thread that follows the head and does the housekeeping.
+struct Follower {
+    reader: Weak<Reader>,
+    feedback: Arc<FeedbackLog>,
+    poll_interval: Duration,
+}
+
+impl Follower {
+    fn run(self) {
+        let mut last_rescan = Instant::now();
+        let mut was_failing = false;
+        while let Some(reader) = self.reader.upgrade() {
+            let result = if last_rescan.elapsed() > RESCAN_INTERVAL {
+                let result = self.rescan(&reader);
+                last_rescan = Instant::now();
+                result
+            } else {
+                self.poll(&reader, Reload::IfHeadChanged)
+            };
+            if !was_failing && let Err(error) = &result {
+                tracing::warn!("knowledge {}: {error}", reader.name());
+            }
+            was_failing = result.is_err();
+            drop(reader);
+            thread::sleep(self.poll_interval);
         }
-    };
-    let subscribed = notify::recommended_watcher(on_event).and_then(|mut watcher| {
-        for above in sources.iter().filter_map(|source| source.parent()) {
-            watcher.watch(above, RecursiveMode::NonRecursive)?;
+    }
+
+    fn poll(&self, reader: &Reader, when: Reload) -> Result<()> {
+        reader.reload(when)?;
+        self.feedback.flush_unanswered()
+    }
+
+    fn rescan(&self, reader: &Reader) -> Result<()> {
+        self.poll(reader, Reload::Always)?;
+        reader.catalog().remove_dropped_versions()?;
+        self.feedback.remove_oldest()
+    }
+}
+
+/// The thread that builds.
+struct Builder {
+    spec: Arc<Spec>,
+    writer: Arc<Writer>,
+    registration: Registration,
+    wake: SyncSender<()>,
+    woken: Receiver<()>,
+}
+
+impl Builder {
+    fn run(self) {
+        lower_priority();
+        let mut subscription = sources::subscribe(&self.spec, self.wake.clone());
+        while self.registration.is_active() {
+            let result = self.build();
+            if let Some(reader) = self.registration.reader() {
+                reader.record_build(&result);
+                // The follower reports a failure to reload, and tries again.
+                let _ = reader.reload(Reload::IfHeadChanged);
+            }
+            let retry_soon =
+                subscription.is_none() || result.is_err_and(|error| error.is_retryable());
+            let pause = if retry_soon {
+                RETRY_INTERVAL
+            } else {
+                RESCAN_INTERVAL
+            };
+            let timed_out = self.woken.recv_timeout(pause).is_err();
+            if timed_out && subscription.is_none() {
+                subscription = sources::subscribe(&self.spec, self.wake.clone());
+            }
+            self.debounce();
         }
-        for folder in sources.iter().filter(|source| source.is_dir()) {
-            watcher.watch(folder, RecursiveMode::Recursive)?;
-        }
-        Ok(watcher)
-    });
-    subscribed
-        .inspect_err(|error| {
-            tracing::debug!("knowledge {}: polling the sources: {error}", library.name())
+    }
+
+    /// A parser's panic on one odd file must not end the watching.
+    fn build(&self) -> Result<()> {
+        let sync = AssertUnwindSafe(|| self.writer.sync(IfRejected::Fail, RESCAN_INTERVAL));
+        catch_unwind(sync).unwrap_or_else(|_| {
+            Err(Error::Invalid(
+                "the build crashed; the log says where".to_owned(),
+            ))
         })
-        .ok()
+    }
+
+    fn debounce(&self) {
+        let start = Instant::now();
+        while self.woken.recv_timeout(DEBOUNCE).is_ok() && start.elapsed() < MAX_DEBOUNCE {}
+    }
 }
 
 /// On Linux this applies to the calling thread and those that it starts, so queries keep the
@@ -188,13 +175,16 @@ fn subscribe(library: &Library, wake: SyncSender<()>) -> Option<RecommendedWatch
 fn lower_priority() {
     #[cfg(target_os = "linux")]
     {
+        use std::ffi::c_int;
+
+        const NICE_INCREMENT: c_int = 10;
         #[expect(
             unsafe_code,
             reason = "the standard library cannot set a thread's priority"
         )]
         unsafe extern "C" {
-            safe fn nice(increment: std::ffi::c_int) -> std::ffi::c_int;
+            safe fn nice(increment: c_int) -> c_int;
         }
-        nice(10);
+        nice(NICE_INCREMENT);
     }
 }

@@ -1,3 +1,5 @@
+//! Sums up the feedback, and exports it as data to train and evaluate on.
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -5,18 +7,16 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 use signalbox_files::write_atomically;
-use signalbox_inference::Embedder;
-use signalbox_search::{dot, terms};
+use signalbox_ingest::{digest, hex};
 
-use super::{Record, Verdict};
-use crate::document::{digest, hex};
-use crate::error::AtPath;
-use crate::{Library, Result};
+use super::cluster::{Cluster, cluster, count_unanswered};
+use super::{Rating, Record};
+use crate::error::{AtPath, Result};
+use crate::models::LazyModels;
 
-/// Only the most frequent of the distinct unanswered queries are embedded.
-const CLUSTERED_QUERIES: usize = 2000;
-/// How alike two queries of one cluster are, between unrelated at 0 and the same at 1.
-const SAME_TOPIC: f32 = 0.5;
+const QUERY_ID_DIGITS: usize = 12;
+/// Keeps three decimals of a document's blame in an integer.
+const BLAME_SCALE: usize = 1000;
 
 /// How a document has fared in answers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -35,15 +35,12 @@ pub struct DocumentRecord {
     pub comments: Vec<String>,
 }
 
-/// Unanswered queries on one topic.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Cluster {
-    /// Who asked.
-    pub tenant: Option<String>,
-    /// How often.
-    pub count: usize,
-    /// The distinct queries, most frequent first.
-    pub queries: Vec<String>,
+impl DocumentRecord {
+    /// High if it is often wrong and seldom helpful. A document that is in every answer is not to
+    /// blame for a few.
+    fn blame(&self) -> usize {
+        BLAME_SCALE * self.wrong * self.wrong / (self.wrong + self.helpful)
+    }
 }
 
 /// Where a knowledge base lets its users down.
@@ -51,54 +48,23 @@ pub struct Cluster {
 pub struct Report {
     /// The documents behind wrong answers, worst first.
     pub documents: Vec<DocumentRecord>,
-    /// What was asked in vain, most often first.
+    /// The queries that found nothing, most often first.
     pub unanswered: Vec<Cluster>,
     #[serde(skip)]
     records: Vec<Record>,
 }
 
 impl Report {
-    pub(super) fn of(records: Vec<Record>, library: &Library) -> Result<Self> {
-        let (mut documents, mut asked) = (BTreeMap::new(), BTreeMap::new());
-        for Record {
-            feedback, doc_ids, ..
-        } in &records
-        {
-            if let (Verdict::Unanswered, Some(query)) = (feedback.verdict, &feedback.query) {
-                *asked.entry((&feedback.tenant, query.trim())).or_insert(0) += 1;
-            }
-            for doc_id in doc_ids {
-                let new = || DocumentRecord {
-                    doc_id: doc_id.clone(),
-                    tenant: feedback.tenant.clone(),
-                    ..Default::default()
-                };
-                let document = documents
-                    .entry((&feedback.tenant, doc_id))
-                    .or_insert_with(new);
-                document.helpful += usize::from(feedback.verdict == Verdict::Helpful);
-                if feedback.verdict == Verdict::Wrong {
-                    document.wrong += 1;
-                    document.versions.insert(feedback.version.clone());
-                    document.comments.extend(feedback.comment.clone());
-                }
-            }
-        }
-        let mut documents: Vec<_> = documents
-            .into_values()
-            .filter(|document| document.wrong > 0)
-            .collect();
-        // Often wrong and seldom helpful: a document that is in every answer is not to blame for a
-        // few.
-        documents.sort_by_key(|document| {
-            Reverse(1000 * document.wrong * document.wrong / (document.wrong + document.helpful))
-        });
-        let unanswered = match asked.is_empty() {
-            true => Vec::new(),
-            false => cluster(asked.into_iter().collect(), &library.engine()?.embedder)?,
+    /// Loads the models only if there are unanswered queries to cluster.
+    pub(super) fn new(records: Vec<Record>, models: &LazyModels) -> Result<Self> {
+        let queries = count_unanswered(&records);
+        let unanswered = if queries.is_empty() {
+            Vec::new()
+        } else {
+            cluster(&queries, &models.get()?.embedder)?
         };
         Ok(Self {
-            documents,
+            documents: documents_behind_wrong_answers(&records),
             unanswered,
             records,
         })
@@ -111,96 +77,91 @@ impl Report {
     /// comes from a query with an intent; each cluster of unanswered queries gets a label to
     /// rename.
     pub fn export(&self, folder: &Path) -> Result<()> {
-        let (mut examples, mut queries, mut judgments) =
-            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for Record {
-            feedback, doc_ids, ..
-        } in &self.records
-        {
+        let mut examples = BTreeSet::new();
+        let mut queries = BTreeSet::new();
+        let mut judgments = BTreeSet::new();
+        for record in &self.records {
+            let feedback = &record.feedback;
             let Some(query) = &feedback.query else {
                 continue;
             };
-            examples.extend(
-                feedback
-                    .intent
-                    .iter()
-                    .map(|label| json!({"text": query, "label": label}).to_string()),
-            );
-            let helped = doc_ids
-                .first()
-                .filter(|_| feedback.verdict == Verdict::Helpful);
-            let Some(doc_id) = feedback.expected_doc_id.as_ref().or(helped) else {
-                continue;
-            };
-            let id = &hex(&digest(&(&feedback.tenant, query)))[..12];
-            queries
-                .insert(json!({"_id": id, "text": query, "tenant": feedback.tenant}).to_string());
-            judgments.insert(format!("{id}\t\"{}\"\t1", doc_id.replace('"', "\"\"")));
+            if let Some(intent) = &feedback.intent {
+                examples.insert(example_line(query, intent));
+            }
+            if let Some(doc_id) = relevant_document(record) {
+                let tenant = &feedback.tenant;
+                let id = &hex(&digest(&(tenant, query)))[..QUERY_ID_DIGITS];
+                queries.insert(json!({"_id": id, "text": query, "tenant": tenant}).to_string());
+                judgments.insert(format!("{id}\t\"{}\"\t1", doc_id.replace('"', "\"\"")));
+            }
         }
         for (number, cluster) in (1..).zip(&self.unanswered) {
-            let example =
-                |query| json!({"text": query, "label": format!("unanswered_{number}")}).to_string();
-            examples.extend(cluster.queries.iter().map(example));
+            let label = format!("unanswered_{number}");
+            examples.extend(
+                cluster
+                    .queries
+                    .iter()
+                    .map(|query| example_line(query, &label)),
+            );
         }
-        for (name, header, lines) in [
-            ("examples.jsonl", "", examples),
-            ("queries.jsonl", "", queries),
-            ("qrels.tsv", "query-id\tcorpus-id\tscore\n", judgments),
-        ] {
-            let text = lines
-                .into_iter()
-                .fold(header.to_owned(), |text, line| text + &line + "\n");
-            write_atomically(&folder.join(name), text.as_bytes()).at(folder.join(name))?;
-        }
-        Ok(())
+        write_lines(&folder.join("examples.jsonl"), "", &examples)?;
+        write_lines(&folder.join("queries.jsonl"), "", &queries)?;
+        write_lines(
+            &folder.join("qrels.tsv"),
+            "query-id\tcorpus-id\tscore\n",
+            &judgments,
+        )
     }
 }
 
-type Asked<'a> = ((&'a Option<String>, &'a str), usize);
-
-/// Each query joins the cluster whose most frequent query it is most like, or starts one.
-fn cluster(mut asked: Vec<Asked>, embedder: &Embedder) -> Result<Vec<Cluster>> {
-    asked.sort_by_key(|&(_, count)| Reverse(count));
-    asked.truncate(CLUSTERED_QUERIES);
-    let mut clusters: Vec<(Cluster, Vec<f32>, BTreeSet<String>)> = Vec::new();
-    for ((tenant, query), count) in asked {
-        let (vector, baseline) = (embedder.embed_query(query)?, embedder.baseline()?);
-        let (words, readable) = (
-            BTreeSet::from_iter(terms(query)),
-            embedder.understands(query) > 0.7,
-        );
-        let likeness =
-            |(_, other_vector, other_words): &(Cluster, Vec<f32>, BTreeSet<String>)| match readable
-            {
-                true => (dot(&vector, other_vector) - baseline) / (1.0 - baseline),
-                false => {
-                    words.intersection(other_words).count() as f32
-                        / words.len().min(other_words.len()).max(1) as f32
+fn documents_behind_wrong_answers(records: &[Record]) -> Vec<DocumentRecord> {
+    let mut by_key = BTreeMap::new();
+    for Record {
+        feedback, doc_ids, ..
+    } in records
+    {
+        for doc_id in doc_ids {
+            let key = (&feedback.tenant, doc_id);
+            let document = by_key.entry(key).or_insert_with(|| DocumentRecord {
+                doc_id: doc_id.clone(),
+                tenant: feedback.tenant.clone(),
+                ..DocumentRecord::default()
+            });
+            match feedback.rating {
+                Rating::Helpful => document.helpful += 1,
+                Rating::Wrong => {
+                    document.wrong += 1;
+                    document.versions.insert(feedback.version.clone());
+                    document.comments.extend(feedback.comment.clone());
                 }
-            };
-        let own = clusters
-            .iter_mut()
-            .filter(|(cluster, ..)| cluster.tenant == *tenant)
-            .map(|known| (likeness(known), known));
-        match own
-            .filter(|(likeness, _)| *likeness >= SAME_TOPIC)
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-        {
-            Some((_, (cluster, ..))) => {
-                cluster.count += count;
-                cluster.queries.push(query.to_owned());
+                Rating::Unanswered => {}
             }
-            None => clusters.push((
-                Cluster {
-                    tenant: tenant.clone(),
-                    count,
-                    queries: vec![query.to_owned()],
-                },
-                vector,
-                words,
-            )),
         }
     }
-    clusters.sort_by_key(|(cluster, ..)| Reverse(cluster.count));
-    Ok(clusters.into_iter().map(|(cluster, ..)| cluster).collect())
+    let mut documents: Vec<_> = by_key.into_values().collect();
+    documents.retain(|document| document.wrong > 0);
+    documents.sort_by_key(|document| Reverse(document.blame()));
+    documents
+}
+
+/// The document that the user named, or else the first source of a helpful answer.
+fn relevant_document(record: &Record) -> Option<&String> {
+    match &record.feedback.expected_doc_id {
+        Some(expected) => Some(expected),
+        None if record.feedback.rating == Rating::Helpful => record.doc_ids.first(),
+        None => None,
+    }
+}
+
+fn example_line(text: &str, label: &str) -> String {
+    json!({"text": text, "label": label}).to_string()
+}
+
+fn write_lines(path: &Path, header: &str, lines: &BTreeSet<String>) -> Result<()> {
+    let mut text = header.to_owned();
+    for line in lines {
+        text.push_str(line);
+        text.push('\n');
+    }
+    Ok(write_atomically(path, text.as_bytes()).at(path)?)
 }

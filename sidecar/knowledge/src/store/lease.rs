@@ -2,53 +2,45 @@
 //! swapping the head.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::JoinHandle;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, decode, encode};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const KEY: &str = "lease.json";
 const TERM: Duration = Duration::from_secs(15);
-const RENEWAL: Duration = Duration::from_secs(4);
-const RETRY: Duration = Duration::from_millis(100);
-
-#[derive(Serialize, Deserialize)]
-struct Claim {
-    holder: u64,
-    until: Timestamp,
-}
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(4);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// Each retry waits longer by the time spent waiting, divided by this.
+const BACKOFF_DIVISOR: u32 = 10;
 
 /// The right to build, renewed until it is dropped. A builder that dies loses it within its term.
 pub struct Lease {
-    stop: mpsc::Sender<()>,
+    stop: Sender<()>,
     renewer: Option<JoinHandle<()>>,
 }
 
 impl Lease {
-    pub fn take(store: Arc<dyn Store>, patience: Duration) -> Result<Self> {
-        let (holder, start) = (fastrand::u64(..), Instant::now());
-        while !claim(&*store, holder, TERM)? {
-            if start.elapsed() >= patience {
+    pub fn acquire(store: Arc<dyn Store>, timeout: Duration) -> Result<Self> {
+        let holder = Holder {
+            store,
+            id: fastrand::u64(..),
+        };
+        let start = Instant::now();
+        while !holder.claim(Expiry::AfterTerm)? {
+            if start.elapsed() >= timeout {
                 return Err(Error::Unavailable("another replica is building".to_owned()));
             }
-            std::thread::sleep(RETRY + (start.elapsed() / 10).min(RENEWAL));
+            let backoff = (start.elapsed() / BACKOFF_DIVISOR).min(RENEWAL_INTERVAL);
+            thread::sleep(MIN_RETRY_INTERVAL + backoff);
         }
         let (stop, stopped) = mpsc::channel();
-        let renewer = std::thread::spawn(move || {
-            let renew = |term| {
-                claim(&*store, holder, term)
-                    .inspect_err(|error| tracing::warn!("build lease: {error}"))
-            };
-            while stopped.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
-                let _ = renew(TERM);
-            }
-            let _ = renew(Duration::ZERO);
-        });
+        let renewer = thread::spawn(move || holder.renew_until(&stopped));
         Ok(Self {
             stop,
             renewer: Some(renewer),
@@ -56,23 +48,67 @@ impl Lease {
     }
 }
 
-fn claim(store: &dyn Store, holder: u64, term: Duration) -> Result<bool> {
-    let (bytes, tag) = store.get(KEY)?.unzip();
-    let standing = bytes.and_then(|bytes| decode::<Claim>(KEY, &bytes).ok());
-    if standing.is_some_and(|claim| claim.holder != holder && claim.until > Timestamp::now()) {
-        return Ok(false);
-    }
-    let until = if term.is_zero() {
-        Timestamp::UNIX_EPOCH
-    } else {
-        Timestamp::now() + term
-    };
-    store.swap(KEY, encode(&Claim { holder, until }), tag.as_ref())
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
+        // Both fail only if the renewer panicked, and the lease then expires by itself.
         let _ = self.stop.send(());
-        let _ = self.renewer.take().map(JoinHandle::join);
+        if let Some(renewer) = self.renewer.take() {
+            let _ = renewer.join();
+        }
+    }
+}
+
+/// The stored lease.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    holder: u64,
+    until: Timestamp,
+}
+
+enum Expiry {
+    AfterTerm,
+    /// Releases the lease, whatever the other replicas' clocks say.
+    Expired,
+}
+
+struct Holder {
+    store: Arc<dyn Store>,
+    id: u64,
+}
+
+impl Holder {
+    /// Writes a claim unless another holder's is in force, and says whether it did.
+    fn claim(&self, expiry: Expiry) -> Result<bool> {
+        let stored = self.store.get(KEY)?;
+        if let Some(object) = &stored
+            && let Ok(claim) = decode::<Claim>(KEY, &object.bytes)
+            && claim.holder != self.id
+            && claim.until > Timestamp::now()
+        {
+            return Ok(false);
+        }
+        let claim = Claim {
+            holder: self.id,
+            until: match expiry {
+                Expiry::AfterTerm => Timestamp::now() + TERM,
+                Expiry::Expired => Timestamp::UNIX_EPOCH,
+            },
+        };
+        let tag = stored.map(|object| object.tag);
+        self.store
+            .compare_and_swap(KEY, encode(&claim), tag.as_ref())
+    }
+
+    fn renew_until(&self, stopped: &Receiver<()>) {
+        while stopped.recv_timeout(RENEWAL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            self.claim_or_warn(Expiry::AfterTerm);
+        }
+        self.claim_or_warn(Expiry::Expired);
+    }
+
+    fn claim_or_warn(&self, expiry: Expiry) {
+        if let Err(error) = self.claim(expiry) {
+            tracing::warn!("build lease: {error}");
+        }
     }
 }

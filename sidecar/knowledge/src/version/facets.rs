@@ -3,17 +3,22 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use signalbox_ingest::{Digest, DocKey, digest};
 
-use crate::DocKey;
-use crate::document::{Digest, digest};
+/// The field by which a filter names documents.
+pub const DOC_ID_FIELD: &str = "doc_id";
 
+/// Something that rows are looked up by. Its hash is stored, so the variants must keep their order.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Facet<'a> {
     /// The rows that belong to a tenant, or to none.
     Owner(Option<&'a str>),
-    Field(String, String),
+    Field {
+        name: String,
+        value: String,
+    },
     Chunk(u64),
-    /// Not rows, but the document's number.
+    /// Gives the document's number, not its rows.
     Document(&'a DocKey),
 }
 
@@ -21,32 +26,45 @@ impl Facet<'_> {
     /// Letter case matters only in an id.
     pub fn field(name: &str, value: &str) -> Self {
         let name = name.to_lowercase();
-        let value = if name == "doc_id" {
+        let value = if name == DOC_ID_FIELD {
             value.to_owned()
         } else {
             value.to_lowercase()
         };
-        Self::Field(name, value)
+        Self::Field { name, value }
     }
 }
 
-/// Runs of rows, sorted by the hash of their facet. An entry's size is fixed, however long or
-/// unique the values are.
+/// Consecutive rows that have one facet. Its size is fixed, however long the facet's value is.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Run {
+    facet: Digest,
+    start: u32,
+    end: u32,
+}
+
+/// Runs of rows, sorted by the hash of their facet.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Facets(Vec<(Digest, u32, u32)>);
+pub struct Facets {
+    runs: Vec<Run>,
+}
 
 impl Facets {
     pub fn add(&mut self, facet: Facet, rows: Range<u32>) {
-        self.0.push((digest(&facet), rows.start, rows.end));
+        self.runs.push(Run {
+            facet: digest(&facet),
+            start: rows.start,
+            end: rows.end,
+        });
     }
 
-    /// Sorts the runs and joins those that touch.
-    pub fn seal(&mut self) {
-        self.0.sort_unstable();
-        self.0.dedup_by(|next, run| {
-            let touches = next.0 == run.0 && next.1 <= run.2;
+    /// Sorts the runs and joins those that touch. Lookups work only after this.
+    pub fn finish(&mut self) {
+        self.runs.sort_unstable();
+        self.runs.dedup_by(|next, run| {
+            let touches = next.facet == run.facet && next.start <= run.end;
             if touches {
-                run.2 = run.2.max(next.2);
+                run.end = run.end.max(next.end);
             }
             touches
         });
@@ -54,9 +72,10 @@ impl Facets {
 
     pub fn rows(&self, facet: Facet) -> impl Iterator<Item = u32> + use<'_> {
         let wanted = digest(&facet);
-        let runs = &self.0[self.0.partition_point(|run| run.0 < wanted)..];
-        runs.iter()
-            .take_while(move |run| run.0 == wanted)
-            .flat_map(|run| run.1..run.2)
+        let first = self.runs.partition_point(|run| run.facet < wanted);
+        self.runs[first..]
+            .iter()
+            .take_while(move |run| run.facet == wanted)
+            .flat_map(|run| run.start..run.end)
     }
 }

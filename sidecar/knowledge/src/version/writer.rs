@@ -1,150 +1,122 @@
-use std::fs::File;
+//! Writes a version into a hidden folder, which takes its name only once it is whole and on the
+//! disk.
+
+use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
+use serde::Serialize;
 use signalbox_inference::Embedder;
-use signalbox_search::{HybridWriter, dot};
+use signalbox_ingest::{Chunk, Digest, digest};
+use signalbox_search::HybridWriter;
 use tempfile::TempDir;
 
+use super::facets::{DOC_ID_FIELD, Facet, Facets};
+use super::files::{CHUNKS, DOCUMENTS, FACETS, Manifest, TEXT_HASHES};
+use super::notes::Notes;
 use super::records::RecordWriter;
-use super::{
-    CHUNKS, DOCUMENTS, DRAFT_PREFIX, FACETS, Facet, Facets, Incoherent, MANIFEST, Manifest,
-    StoredDocument, TEXT_HASHES, checksum, version_id,
-};
-use crate::chunk::Chunk;
-use crate::document::{Digest, digest};
-use crate::error::AtPath;
-use crate::{Result, Summary, VersionEntry, store};
+use super::{StoredChunk, StoredDocument, TYPE_FIELD, version_id};
+use crate::error::{AtPath, Result};
+use crate::head::{Summary, VersionEntry};
 
-const LISTED_NOTES: usize = 100;
+/// How the name of an unfinished version's folder starts.
+pub const DRAFT_PREFIX: &str = ".draft-";
 /// With more types than this, `type` is just another field, and IDF is taken over all documents.
-const MOST_TYPES: usize = 64;
-/// Below this cosine to the rest of its document, a chunk is about something else.
-const OFF_TOPIC: f32 = 0.1;
+const MAX_TYPES: usize = 64;
 
-/// Writes a version into a hidden folder, which takes its name only once it is whole and on the
-/// disk.
-pub struct Writer<'a> {
+pub struct VersionWriter<'a> {
     draft: TempDir,
     summary: Summary,
     embedder: &'a Embedder,
     index: HybridWriter,
-    chunks: RecordWriter<(u32, Chunk)>,
+    chunks: RecordWriter<StoredChunk>,
     documents: RecordWriter<StoredDocument>,
     facets: Facets,
     text_hashes: Vec<Digest>,
     document_hashes: Vec<Digest>,
-    manifest: Manifest,
-    last_type: Option<Vec<String>>,
+    types: TypeGroups,
+    notes: Notes,
 }
 
-impl<'a> Writer<'a> {
-    /// Starts a version in `shelf`. The summary's id and counts are filled in at the end.
-    pub fn create(shelf: &Path, summary: Summary, embedder: &'a Embedder) -> Result<Self> {
+impl<'a> VersionWriter<'a> {
+    /// Starts a version in `parent`. The summary's id and counts are filled in at the end.
+    pub fn create(parent: &Path, summary: Summary, embedder: &'a Embedder) -> Result<Self> {
         let draft = tempfile::Builder::new()
             .prefix(DRAFT_PREFIX)
-            .tempdir_in(shelf)
-            .at(shelf)?;
+            .tempdir_in(parent)
+            .at(parent)?;
         Ok(Self {
             index: HybridWriter::create(draft.path(), summary.dimensions)?,
-            chunks: RecordWriter::create(&draft.path().join(CHUNKS)).at(shelf)?,
-            documents: RecordWriter::create(&draft.path().join(DOCUMENTS)).at(shelf)?,
+            chunks: RecordWriter::create(&draft.path().join(CHUNKS)).at(parent)?,
+            documents: RecordWriter::create(&draft.path().join(DOCUMENTS)).at(parent)?,
             facets: Facets::default(),
             text_hashes: Vec::new(),
             document_hashes: Vec::new(),
-            manifest: Manifest::default(),
-            last_type: None,
+            types: TypeGroups::default(),
+            notes: Notes::default(),
             draft,
             summary,
             embedder,
         })
     }
 
-    /// Adds a document, with its chunks' vectors laid end to end. Documents of one type must come
-    /// together.
+    /// Adds a document, with its chunks' vectors laid end to end, and sets its rows. Documents of
+    /// one type must come together.
     pub fn add(
         &mut self,
         mut document: StoredDocument,
         chunks: Vec<Chunk>,
         vectors: &[f32],
     ) -> Result<()> {
-        let (number, first) = (self.documents.count(), self.chunks.count());
-        let rows = first..first + chunks.len() as u32;
-        if document.metadata.get("type") != self.last_type.as_ref() {
-            self.last_type = document.metadata.get("type").cloned();
-            self.manifest.groups.extend((first > 0).then_some(first));
+        let document_number = self.documents.count();
+        let first_row = self.chunks.count();
+        document.rows = first_row..first_row + chunks.len() as u32;
+        self.types.add(document.metadata.get(TYPE_FIELD), first_row);
+        self.add_facets(&document, document_number);
+        self.notes.examine(
+            &document.key,
+            &document.source,
+            &chunks,
+            vectors,
+            self.embedder,
+        );
+        let vectors = vectors.chunks_exact(self.summary.dimensions);
+        for (chunk, vector) in chunks.into_iter().zip(vectors) {
+            self.add_chunk(
+                StoredChunk {
+                    document_number,
+                    chunk,
+                },
+                vector,
+            )?;
         }
-        self.facets
-            .add(Facet::Document(&document.key), number..number + 1);
-        self.facets
-            .add(Facet::Owner(document.key.tenant.as_deref()), rows.clone());
-        self.facets
-            .add(Facet::field("doc_id", &document.key.id), rows.clone());
-        for (name, values) in &document.metadata {
-            values
-                .iter()
-                .for_each(|value| self.facets.add(Facet::field(name, value), rows.clone()));
-        }
-        self.note(&document, &chunks, vectors);
-        for ((row, chunk), vector) in rows
-            .clone()
-            .zip(chunks)
-            .zip(vectors.chunks_exact(self.summary.dimensions))
-        {
-            let text = chunk.indexed_text();
-            self.index.add(&text, vector)?;
-            self.text_hashes.push(digest(&text));
-            self.facets.add(Facet::Chunk(chunk.id), row..row + 1);
-            self.chunks.push(&(number, chunk)).at(self.draft.path())?;
-        }
-        document.rows = rows;
         self.document_hashes.push(document.hash);
         Ok(self.documents.push(&document).at(self.draft.path())?)
     }
 
-    fn note(&mut self, document: &StoredDocument, chunks: &[Chunk], vectors: &[f32]) {
-        let notes = &mut self.manifest.notes;
-        if chunks.is_empty() && notes.empty.len() < LISTED_NOTES {
-            notes.empty.push(document.key.to_string());
-        }
-        let vectors = vectors.chunks_exact(self.summary.dimensions);
-        let mut sum = vec![0.0; self.summary.dimensions];
-        vectors.clone().for_each(|vector| {
-            sum.iter_mut()
-                .zip(vector)
-                .for_each(|(sum, value)| *sum += value)
-        });
-        let (sum_squared, limit) = (dot(&sum, &sum), self.embedder.max_document_tokens());
-        for (chunk, vector) in chunks.iter().zip(vectors) {
-            let readable = self.embedder.understands(&chunk.text) >= 0.5;
-            notes.unreadable_chunks += usize::from(!readable);
-            let with_all = dot(vector, &sum);
-            let to_the_rest = (with_all - 1.0)
-                / (sum_squared - 2.0 * with_all + 1.0)
-                    .max(f32::EPSILON)
-                    .sqrt();
-            let reason = match () {
-                _ if is_garbled(&chunk.text) => "it is mostly symbols or broken characters",
-                _ if chunk.tokens as usize > limit => {
-                    "it cannot be cut to fit the embedder, which misses its end"
-                }
-                _ if readable && chunks.len() > 2 && to_the_rest < OFF_TOPIC => {
-                    "it is unlike the rest of its document"
-                }
-                _ => continue,
-            };
-            notes.incoherent_chunks += 1;
-            if notes.incoherent.len() < LISTED_NOTES {
-                let (chunk_id, source) = (format!("{:016x}", chunk.id), document.source.clone());
-                notes.incoherent.push(Incoherent {
-                    chunk_id,
-                    source,
-                    line: chunk.lines[0],
-                    reason: reason.to_owned(),
-                });
+    fn add_facets(&mut self, document: &StoredDocument, number: u32) {
+        let StoredDocument { key, rows, .. } = document;
+        self.facets.add(Facet::Document(key), only(number));
+        self.facets
+            .add(Facet::Owner(key.tenant.as_deref()), rows.clone());
+        self.facets
+            .add(Facet::field(DOC_ID_FIELD, &key.id), rows.clone());
+        for (name, values) in &document.metadata {
+            for value in values {
+                self.facets.add(Facet::field(name, value), rows.clone());
             }
         }
+    }
+
+    fn add_chunk(&mut self, stored: StoredChunk, vector: &[f32]) -> Result<()> {
+        let row = self.chunks.count();
+        let text = stored.chunk.indexed_text();
+        self.index.add(&text, vector)?;
+        self.text_hashes.push(digest(&text));
+        self.facets.add(Facet::Chunk(stored.chunk.id), only(row));
+        Ok(self.chunks.push(&stored).at(self.draft.path())?)
     }
 
     pub fn finish(mut self) -> Result<VersionEntry> {
@@ -155,66 +127,68 @@ impl<'a> Writer<'a> {
             chunks: self.text_hashes.len(),
             ..self.summary
         };
-        self.manifest.groups.push(self.chunks.count());
-        self.manifest.groups.dedup();
-        if self.manifest.groups.len() > MOST_TYPES {
-            self.manifest.groups.clear();
-        }
-        self.facets.seal();
-        self.chunks
-            .finish()
-            .and(self.documents.finish())
-            .at(draft)?;
-        std::fs::write(
-            draft.join(FACETS),
-            postcard::to_stdvec(&self.facets).at(draft)?,
-        )
-        .at(draft)?;
-        std::fs::write(
-            draft.join(TEXT_HASHES),
-            postcard::to_stdvec(&self.text_hashes).at(draft)?,
-        )
-        .at(draft)?;
+        let manifest = Manifest {
+            groups: self.types.finish(self.chunks.count()),
+            notes: self.notes,
+            ..Manifest::default()
+        };
+        self.facets.finish();
+        self.chunks.finish().at(draft)?;
+        self.documents.finish().at(draft)?;
+        write_postcard(&draft.join(FACETS), &self.facets).at(draft)?;
+        write_postcard(&draft.join(TEXT_HASHES), &self.text_hashes).at(draft)?;
         self.index.finish()?;
 
-        let seal = seal(draft, self.manifest).at(draft)?;
         let entry = VersionEntry {
             summary,
-            seal,
+            checksum: manifest.write(draft).at(draft)?,
             built_at: Timestamp::now(),
             failures: Vec::new(),
         };
-        let folder = draft.with_file_name(entry.folder());
-        std::fs::rename(draft, &folder)
-            .and_then(|()| File::open(draft.with_file_name("."))?.sync_all())
-            .at(folder)?;
+        let folder = draft.with_file_name(entry.folder_name());
+        rename_durably(draft, &folder).at(&folder)?;
         Ok(entry)
     }
 }
 
-/// Lists and flushes every file, and returns the manifest's checksum.
-fn seal(draft: &Path, mut manifest: Manifest) -> io::Result<String> {
-    for file in draft.read_dir()? {
-        let file = file?;
-        let name = file.file_name().to_string_lossy().into_owned();
-        // Tantivy's hidden files serve only its writer.
-        if name.starts_with('.') {
-            std::fs::remove_file(file.path())?;
-        } else {
-            File::open(file.path())?.sync_all()?;
-            manifest.files.insert(name, checksum(&file.path())?);
-        }
-    }
-    signalbox_files::write_atomically(&draft.join(MANIFEST), store::encode(&manifest).as_slice())?;
-    checksum(&draft.join(MANIFEST))
+/// Finds the rows at which each type's documents end.
+#[derive(Default)]
+struct TypeGroups {
+    current_type: Option<Vec<String>>,
+    ends: Vec<u32>,
 }
 
-fn is_garbled(text: &str) -> bool {
-    let (mut visible, mut letters, mut broken) = (0, 0, 0);
-    for c in text.chars().filter(|c| !c.is_whitespace()) {
-        visible += 1;
-        letters += usize::from(c.is_alphanumeric());
-        broken += usize::from(c.is_control() || matches!(c, '\u{FFFD}' | '\u{E000}'..='\u{F8FF}'));
+impl TypeGroups {
+    fn add(&mut self, document_type: Option<&Vec<String>>, first_row: u32) {
+        if document_type != self.current_type.as_ref() {
+            self.current_type = document_type.cloned();
+            if first_row > 0 {
+                self.ends.push(first_row);
+            }
+        }
     }
-    letters * 4 < visible || broken * 20 > visible
+
+    fn finish(mut self, row_count: u32) -> Vec<u32> {
+        self.ends.push(row_count);
+        // A type whose documents have no chunks makes no group.
+        self.ends.dedup();
+        if self.ends.len() > MAX_TYPES {
+            self.ends.clear();
+        }
+        self.ends
+    }
+}
+
+fn only(number: u32) -> Range<u32> {
+    number..number + 1
+}
+
+fn write_postcard(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    fs::write(path, postcard::to_stdvec(value).map_err(io::Error::other)?)
+}
+
+/// A rename is on the disk only once the parent folder is.
+fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    File::open(to.with_file_name("."))?.sync_all()
 }

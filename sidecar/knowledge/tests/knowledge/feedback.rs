@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
-use signalbox_knowledge::{Judgments, KnowledgeBase, Query, Result};
+use signalbox_knowledge::{Judgments, KnowledgeBase, Query, Result, RetrievalOptions};
 
-use crate::{HANDBOOK, Project, options, search};
+use crate::support::{HANDBOOK, Project, search, serving};
 
-fn tell(base: &KnowledgeBase, mut feedback: Value) -> Result<Vec<String>> {
-    feedback["version"] = base.current().version().into();
+fn rate(base: &KnowledgeBase, mut feedback: Value) -> Result<Vec<String>> {
+    feedback["version"] = serving(base).into();
     base.record_feedback(serde_json::from_value(feedback).unwrap())
 }
 
@@ -12,80 +12,81 @@ fn tell(base: &KnowledgeBase, mut feedback: Value) -> Result<Vec<String>> {
 fn wrong_answers_name_their_documents_and_become_judgments() {
     let project = Project::new(&HANDBOOK);
     let base = project.open();
-    let [refunds, shipping] =
-        ["refund", "parcels"].map(|text| search(&base, text).remove(0).chunk_id);
-    let both = json!({"verdict": "wrong", "sources": format!("{refunds}, {shipping}"), "comment": "It took ten"});
+    let refunds = search(&base, "refund").remove(0).chunk_id;
+    let shipping = search(&base, "parcels").remove(0).chunk_id;
+
+    let both = format!("{refunds}, {shipping}");
+    let wrong = json!({"verdict": "wrong", "sources": both, "comment": "It took ten"});
     assert_eq!(
-        tell(&base, both).unwrap(),
+        rate(&base, wrong).unwrap(),
         ["docs/refunds.md", "docs/shipping.md"]
     );
-    tell(&base, json!({"verdict": "helpful", "sources": [refunds], "query": "money back?", "intent": "refund"}))
-        .unwrap();
-    tell(
-        &base,
-        json!({"verdict": "wrong", "query": "ORA-01555", "expected_doc_id": "docs/errors.md"}),
-    )
-    .unwrap();
-    assert!(tell(&base, json!({"verdict": "wrong", "sources": ["feed"]})).is_err());
+    let helpful = json!({
+        "verdict": "helpful", "sources": [refunds], "query": "money back?", "intent": "refund",
+    });
+    rate(&base, helpful).unwrap();
+    let corrected =
+        json!({"verdict": "wrong", "query": "ORA-01555", "expected_doc_id": "docs/errors.md"});
+    rate(&base, corrected).unwrap();
+    let unknown_chunk = json!({"verdict": "wrong", "sources": ["feed"]});
+    assert!(rate(&base, unknown_chunk).is_err());
 
     let report = project.library().report().unwrap();
     let worst: Vec<_> = report
         .documents
         .iter()
-        .map(|record| (&*record.doc_id, record.wrong, record.helpful))
+        .map(|record| (record.doc_id.as_str(), record.wrong, record.helpful))
         .collect();
     assert_eq!(
         worst,
         [("docs/shipping.md", 1, 0), ("docs/refunds.md", 1, 1)]
     );
-    report.export(&project.path("out")).unwrap();
-    let judgments = Judgments::read(
-        &project.path("out/queries.jsonl"),
-        &project.path("out/qrels.tsv"),
-    )
-    .unwrap();
+
+    let out = project.path("out");
+    report.export(&out).unwrap();
+    let judgments = Judgments::read(&out.join("queries.jsonl"), &out.join("qrels.tsv")).unwrap();
+    let options = RetrievalOptions::default();
     let evaluation = base
         .current()
-        .evaluate(&judgments, &options(json!({})), false)
+        .evaluate(&judgments, &options, false)
         .unwrap();
-    assert_eq!(
-        (evaluation.queries, evaluation.quality.ndcg_at_10),
-        (2, 1.0)
-    );
+    assert_eq!(evaluation.queries, 2);
+    assert_eq!(evaluation.quality.ndcg_at_10, 1.0);
     assert!(project.stores("out", r#"{"text":"money back?","label":"refund"}"#));
 }
 
-#[test]
-fn unanswered_queries_are_clustered_and_stored_only_on_request() {
-    let mut project = Project::new(&HANDBOOK);
-    for (recorded, expected) in [
-        (false, vec![]),
-        (
-            true,
-            vec![(3, "how do I reset my password"), (1, "best pizza in town")],
-        ),
-    ] {
-        project.config["record_unanswered"] = recorded.into();
-        let base = project.open();
-        for text in [
-            "how do I reset my password",
-            "best pizza in town",
-            "forgot password",
-            "how do I reset my password",
-            "refund",
-        ] {
-            base.current()
-                .passages(&Query::new(text, &options(json!({}))))
-                .unwrap();
-        }
-        let clusters = base.library().report().unwrap().unanswered;
-        assert_eq!(
-            clusters
-                .iter()
-                .map(|cluster| (cluster.count, &*cluster.queries[0]))
-                .collect::<Vec<_>>(),
-            expected
-        );
-        assert_eq!(project.stores("state", "pizza"), recorded);
+const PASSWORD: &str = "how do I reset my password";
+const PIZZA: &str = "best pizza in town";
+
+fn ask_questions(base: &KnowledgeBase) {
+    let options = RetrievalOptions::default();
+    for text in [PASSWORD, PIZZA, "forgot password", PASSWORD, "refund"] {
+        base.current()
+            .passages(&Query::new(text, &options))
+            .unwrap();
     }
+}
+
+#[test]
+fn unanswered_queries_are_not_stored_by_default() {
+    let project = Project::new(&HANDBOOK);
+    let base = project.open();
+    ask_questions(&base);
+    assert_eq!(base.library().report().unwrap().unanswered, []);
+    assert!(!project.stores("state", "pizza"));
+}
+
+#[test]
+fn recorded_unanswered_queries_are_clustered() {
+    let mut project = Project::new(&HANDBOOK);
+    project.config["record_unanswered"] = true.into();
+    let base = project.open();
+    ask_questions(&base);
+    let clusters = base.library().report().unwrap().unanswered;
+    let topics: Vec<_> = clusters
+        .iter()
+        .map(|cluster| (cluster.count, cluster.queries[0].as_str()))
+        .collect();
+    assert_eq!(topics, [(3, PASSWORD), (1, PIZZA)]);
+    assert!(project.stores("state", "pizza"));
 }
