@@ -1,5 +1,6 @@
 //! The crate's behaviour, with real files and the real default model.
 
+mod compatibility;
 mod eval;
 mod feedback;
 mod replicas;
