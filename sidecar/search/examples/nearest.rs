@@ -8,20 +8,24 @@ use std::time::Instant;
 
 use signalbox_search::{DenseIndex, HybridIndex, Vectors};
 
+/// The fastest round is reported, since it is the least disturbed.
+const ROUNDS: usize = 3;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [folder, queries, dimensions, k] = &arguments[..] else {
         return Err("expected four arguments".into());
     };
-    let (folder, dimensions, k) = (Path::new(folder), dimensions.parse()?, k.parse()?);
-    let index = DenseIndex::open(
-        HybridIndex::stored_vectors(folder, dimensions)?,
-        &folder.join("vectors.faiss"),
-    )?;
+    let folder = Path::new(folder);
+    let dimensions = dimensions.parse()?;
+    let k = k.parse()?;
+
+    let vectors = HybridIndex::stored_vectors(folder, dimensions)?;
+    let index = DenseIndex::open(vectors, &folder.join("vectors.faiss"))?;
     let queries = Vectors::map(dimensions, Path::new(queries))?;
     let values = queries.gather(0..queries.rows() as u32);
     let mut fastest = f64::INFINITY;
-    for _ in 0..3 {
+    for _ in 0..ROUNDS {
         let start = Instant::now();
         for query in values.chunks_exact(dimensions) {
             std::hint::black_box(index.nearest(query, k, None)?);

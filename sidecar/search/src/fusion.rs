@@ -1,122 +1,27 @@
-//! Merges keyword and vector evidence into one ranking.
+//! Merges keyword and vector scores into one ranking.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::slice::ChunksExact;
 
-use crate::dot;
-use crate::keyword::Match;
+use serde::Serialize;
 
+use crate::dense::dot;
+use crate::keyword::KeywordMatch;
+use crate::signals::Signals;
+use crate::weight::Weight;
+
+/// The usual constant of reciprocal rank fusion, which damps the lead of the first ranks.
 const RRF_OFFSET: f32 = 60.0;
-/// How much the first hits' vectors are added to the query's: a passage that resembles good hits is
-/// likelier good.
-const FEEDBACK: [f32; 3] = [0.15, 0.075, 0.05];
-/// With fewer of its terms in the corpus than this, a query is in another language, and keyword
-/// matches are chance.
-const ENOUGH_KNOWN_TERMS: f32 = 0.4;
+/// Pseudo-relevance feedback: how much of each of the first hits' vectors is added to the query's.
+/// A passage that resembles good hits is likelier to be good.
+const FEEDBACK_WEIGHTS: [f32; 3] = [0.15, 0.075, 0.05];
 
-/// How keyword and vector scores are merged.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "`adaptive`, `rrf`, BM25's share from 0 to 1, or a map of base, term_density, clarity and intent_entropy"
-)]
-pub enum Weight {
-    /// A method by name.
-    Named(Method),
-    /// BM25's share for every query: 1 is keywords alone and 0 is vectors alone.
-    Fixed(#[serde(deserialize_with = "share")] f32),
-    /// The adaptive weight with other coefficients, as `eval retrieval --fit` finds them.
-    Adaptive(Adaptive),
-}
-
-fn share<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f32, D::Error> {
-    let share = f32::deserialize(deserializer)?;
-    (0.0..=1.0)
-        .contains(&share)
-        .then_some(share)
-        .ok_or_else(|| serde::de::Error::custom("out of range"))
-}
-
-impl Default for Weight {
-    fn default() -> Self {
-        Self::Named(Method::Adaptive)
-    }
-}
-
-/// A way to merge that needs no number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    /// A weight for each query.
-    Adaptive,
-    /// Reciprocal rank fusion.
-    Rrf,
-}
-
-/// BM25's share is `base` plus each coefficient times its signal.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Adaptive {
-    /// The share when every signal is zero.
-    pub base: f32,
-    /// For the share of the query's terms that are identifiers, numbers, acronyms or domain terms.
-    pub term_density: f32,
-    /// For the rarity of the query's terms, which is one minus its ambiguity.
-    pub clarity: f32,
-    /// For the classifier's doubt about the intent.
-    pub intent_entropy: f32,
-}
-
-impl Default for Adaptive {
-    fn default() -> Self {
-        Self {
-            base: 0.38,
-            term_density: 0.2,
-            clarity: 0.2,
-            intent_entropy: -0.1,
-        }
-    }
-}
-
-/// What is known of a query. Each value lies between 0 and 1.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-pub struct Signals {
-    /// The share of its terms that must match exactly.
-    pub term_density: f32,
-    /// How common its terms are in the corpus.
-    pub ambiguity: f32,
-    /// The classifier's doubt about its intent.
-    pub intent_entropy: f32,
-    /// The share of its terms that the corpus holds.
-    pub known_terms: f32,
-    /// How far the embedder can be trusted with its script.
-    pub understood: f32,
-}
-
-impl Weight {
-    /// BM25's share for a query, or nothing if ranks are merged in place of scores.
-    pub fn keyword_share(&self, signals: &Signals) -> Option<f32> {
-        let by = match *self {
-            Self::Named(Method::Rrf) => return None,
-            Self::Fixed(share) => return Some(share),
-            Self::Named(Method::Adaptive) => Adaptive::default(),
-            Self::Adaptive(coefficients) => coefficients,
-        };
-        let share = by.base
-            + by.term_density * signals.term_density
-            + by.clarity * (1.0 - signals.ambiguity)
-            + by.intent_entropy * signals.intent_entropy;
-        let share = share.clamp(0.05, 0.95);
-        // Each side counts only as far as it can read the query.
-        let keyword = share * (signals.known_terms / ENOUGH_KNOWN_TERMS).min(1.0);
-        let dense = (1.0 - share) * signals.understood;
-        Some(if keyword > 0.0 {
-            keyword / (keyword + dense)
-        } else {
-            0.0
-        })
-    }
-}
+/// The shares of similarity and of coverage in a row's relevance.
+const SIMILARITY_SHARE: f32 = 0.6;
+const COVERAGE_SHARE: f32 = 0.4;
+/// The most relevance that similarity can give alone.
+const MAX_FROM_SIMILARITY: f32 = 0.8;
+/// The most relevance that keywords can give when the embedder cannot read the query.
+const MAX_FROM_KEYWORDS: f32 = 0.75;
 
 /// A row's scores for one query.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -138,10 +43,12 @@ pub struct Scored {
 /// The rows that either index proposed, each scored by both.
 pub struct Candidates {
     pub(crate) rows: Vec<u32>,
-    pub(crate) matches: Vec<Match>,
+    /// One for each row.
+    pub(crate) matches: Vec<KeywordMatch>,
     /// The rows' vectors, laid end to end.
     pub(crate) vectors: Vec<f32>,
-    pub(crate) query: Vec<f32>,
+    pub(crate) query_vector: Vec<f32>,
+    /// The cosine that the embedder gives to unrelated texts.
     pub(crate) baseline: f32,
     /// What is known of the query.
     pub signals: Signals,
@@ -150,47 +57,45 @@ pub struct Candidates {
 impl Candidates {
     /// The rows and their scores, best first.
     pub fn rank(&self, weight: &Weight) -> Vec<(u32, Scored)> {
-        let keyword: Vec<f32> = self.matches.iter().map(|found| found.score).collect();
-        let cosines = self.cosines(&self.query);
-        let scores = match weight.keyword_share(&self.signals) {
-            None => reciprocal_ranks(&keyword, &cosines),
-            Some(share @ (0.0 | 1.0)) => self.blend(share, &keyword, &cosines),
-            Some(share) => {
-                let first = self.blend(share, &keyword, &cosines);
-                self.blend(share, &keyword, &self.cosines(&self.with_feedback(&first)))
-            }
-        };
-        let scored = |at: usize| {
-            let (
-                Match {
-                    score: bm25,
-                    coverage,
-                },
+        let cosines = self.cosines(&self.query_vector);
+        let fused = self.fuse(weight, &cosines);
+
+        let mut ranked = Vec::with_capacity(self.rows.len());
+        for (index, &row) in self.rows.iter().enumerate() {
+            let keywords = self.matches[index];
+            let cosine = cosines[index];
+            let scored = Scored {
+                score: fused[index],
+                bm25: keywords.score,
                 cosine,
-            ) = (self.matches[at], cosines[at]);
-            let relevance = self.relevance(coverage, cosine);
-            (
-                self.rows[at],
-                Scored {
-                    score: scores[at],
-                    bm25,
-                    cosine,
-                    coverage,
-                    relevance,
-                },
-            )
-        };
-        let mut ranked: Vec<_> = (0..self.rows.len()).map(scored).collect();
+                coverage: keywords.coverage,
+                relevance: self.relevance(keywords.coverage, cosine),
+            };
+            ranked.push((row, scored));
+        }
         ranked.sort_by(|(_, a), (_, b)| {
-            b.score
-                .total_cmp(&a.score)
-                .then(b.cosine.total_cmp(&a.cosine))
+            let by_score = b.score.total_cmp(&a.score);
+            by_score.then(b.cosine.total_cmp(&a.cosine))
         });
         ranked
     }
 
-    fn vectors(&self) -> std::slice::ChunksExact<'_, f32> {
-        self.vectors.chunks_exact(self.query.len())
+    /// One score for each row.
+    fn fuse(&self, weight: &Weight, cosines: &[f32]) -> Vec<f32> {
+        let bm25: Vec<f32> = self.matches.iter().map(|found| found.score).collect();
+        let Some(share) = weight.keyword_share(&self.signals) else {
+            return reciprocal_rank_fusion(&bm25, cosines);
+        };
+        let first_pass = self.weighted_sum(share, &bm25, cosines);
+        if share == 0.0 || share == 1.0 {
+            return first_pass;
+        }
+        let expanded_query = self.query_with_feedback(&first_pass);
+        self.weighted_sum(share, &bm25, &self.cosines(&expanded_query))
+    }
+
+    fn vectors(&self) -> ChunksExact<'_, f32> {
+        self.vectors.chunks_exact(self.query_vector.len())
     }
 
     fn cosines(&self, query: &[f32]) -> Vec<f32> {
@@ -199,64 +104,74 @@ impl Candidates {
 
     /// Each side is scaled from its natural zero to its best row. Scaling from the worst candidate
     /// instead would stretch a side that cannot tell the rows apart until it looked sure.
-    fn blend(&self, share: f32, keyword: &[f32], cosines: &[f32]) -> Vec<f32> {
-        let keyword = scaled(keyword.iter().copied());
-        let dense = scaled(
-            cosines
-                .iter()
-                .map(|cosine| (cosine - self.baseline).max(0.0)),
-        );
+    fn weighted_sum(&self, keyword_share: f32, bm25: &[f32], cosines: &[f32]) -> Vec<f32> {
+        let above_baseline = cosines
+            .iter()
+            .map(|cosine| (cosine - self.baseline).max(0.0));
+        let dense = divide_by_max(above_baseline);
+        let keyword = divide_by_max(bm25.iter().copied());
         keyword
             .zip(dense)
-            .map(|(keyword, dense)| share * keyword + (1.0 - share) * dense)
+            .map(|(keyword, dense)| keyword_share * keyword + (1.0 - keyword_share) * dense)
             .collect()
     }
 
-    fn with_feedback(&self, scores: &[f32]) -> Vec<f32> {
-        let mut query = self.query.clone();
-        for (at, weight) in order(scores).into_iter().zip(FEEDBACK) {
-            let hit = self.vectors().nth(at).unwrap_or_default();
-            query
-                .iter_mut()
-                .zip(hit)
-                .for_each(|(value, hit)| *value += weight * hit);
+    /// The query's unit vector, moved towards the rows with the highest `scores`.
+    fn query_with_feedback(&self, scores: &[f32]) -> Vec<f32> {
+        let mut query = self.query_vector.clone();
+        for (index, weight) in argsort_descending(scores).into_iter().zip(FEEDBACK_WEIGHTS) {
+            let hit = self.vectors().nth(index).unwrap_or_default();
+            for (value, hit_value) in query.iter_mut().zip(hit) {
+                *value += weight * hit_value;
+            }
         }
-        let length = dot(&query, &query).sqrt().max(f32::EPSILON);
-        query.into_iter().map(|value| value / length).collect()
+        let norm = dot(&query, &query).sqrt().max(f32::EPSILON);
+        for value in &mut query {
+            *value /= norm;
+        }
+        query
     }
 
     /// Agreement between the two sides counts most, but a strong sign from either is enough.
     fn relevance(&self, coverage: f32, cosine: f32) -> f32 {
         let similarity = ((cosine - self.baseline) / (1.0 - self.baseline)).clamp(0.0, 1.0);
-        let by_both = (0.6 * similarity + 0.4 * coverage).max(0.8 * similarity);
-        let by_keywords = coverage.sqrt() * 0.75;
-        self.signals.understood * by_both + (1.0 - self.signals.understood) * by_keywords
+        let agreement = SIMILARITY_SHARE * similarity + COVERAGE_SHARE * coverage;
+        let by_both = agreement.max(MAX_FROM_SIMILARITY * similarity);
+        let by_keywords = coverage.sqrt() * MAX_FROM_KEYWORDS;
+        let trust = self.signals.understood;
+        trust * by_both + (1.0 - trust) * by_keywords
     }
 }
 
-/// Divides by the highest value.
-pub(crate) fn scaled(values: impl Iterator<Item = f32> + Clone) -> impl Iterator<Item = f32> {
-    let highest = values.clone().fold(f32::EPSILON, f32::max);
-    values.map(move |value| value / highest)
+pub(crate) fn divide_by_max(
+    values: impl Iterator<Item = f32> + Clone,
+) -> impl Iterator<Item = f32> {
+    let max = values.clone().fold(f32::EPSILON, f32::max);
+    values.map(move |value| value / max)
 }
 
 /// The positions of `scores`, highest first.
-fn order(scores: &[f32]) -> Vec<usize> {
+fn argsort_descending(scores: &[f32]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..scores.len()).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     order
 }
 
-fn reciprocal_ranks(keyword: &[f32], cosines: &[f32]) -> Vec<f32> {
-    let mut fused = vec![0.0; keyword.len()];
-    let matched = order(keyword)
-        .into_iter()
-        .take_while(|&at| keyword[at] > 0.0);
-    for (rank, at) in matched
-        .enumerate()
-        .chain(order(cosines).into_iter().enumerate())
-    {
-        fused[at] += (RRF_OFFSET + 1.0) / 2.0 / (RRF_OFFSET + 1.0 + rank as f32);
+fn reciprocal_rank_fusion(bm25: &[f32], cosines: &[f32]) -> Vec<f32> {
+    let mut fused = vec![0.0; bm25.len()];
+    for (rank, index) in argsort_descending(bm25).into_iter().enumerate() {
+        // A row with none of the query's terms has no keyword rank.
+        if bm25[index] > 0.0 {
+            fused[index] += reciprocal_rank(rank);
+        }
+    }
+    for (rank, index) in argsort_descending(cosines).into_iter().enumerate() {
+        fused[index] += reciprocal_rank(rank);
     }
     fused
+}
+
+/// Scaled so that a row which both sides put first scores 1.
+fn reciprocal_rank(rank: usize) -> f32 {
+    (RRF_OFFSET + 1.0) / 2.0 / (RRF_OFFSET + 1.0 + rank as f32)
 }

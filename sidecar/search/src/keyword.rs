@@ -7,64 +7,33 @@
 mod query;
 mod tokenizer;
 mod window;
+mod writer;
 
 use std::sync::Arc;
 
 use tantivy::fieldnorm::FieldNormReader;
 use tantivy::postings::{BlockSegmentPostings, Postings, TermInfo};
-use tantivy::schema::{Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
-use tantivy::tokenizer::TokenizerManager;
-use tantivy::{
-    Directory, DocSet, Index, InvertedIndexReader, SegmentReader, SingleSegmentIndexWriter,
-    TantivyDocument,
-};
+use tantivy::schema::{Field, IndexRecordOption};
+use tantivy::{DocSet, Index, InvertedIndexReader, SegmentReader};
 
 pub use self::query::{KeywordQuery, QueryTerm};
 use self::window::Window;
-use crate::rows::best;
-use crate::{Result, RowSet};
+pub use self::writer::KeywordWriter;
+use crate::error::Result;
+use crate::hit::{Hit, top_k};
+use crate::row_set::RowSet;
 
+/// BM25's parameters, at their usual values.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// The worth of two query terms that stand side by side in a row, as a share of their mean weight.
-const PROXIMITY: f32 = 0.5;
-const TEXT: Field = Field::from_field_id(0);
-
-/// Writes one segment, in which a row's number is its document id.
-pub struct KeywordWriter(SingleSegmentIndexWriter);
-
-impl KeywordWriter {
-    pub fn new(directory: impl Directory) -> Result<Self> {
-        let indexing = TextFieldIndexing::default()
-            .set_tokenizer("terms")
-            .set_index_option(IndexRecordOption::WithFreqsAndPositions);
-        let mut schema = Schema::builder();
-        schema.add_text_field(
-            "text",
-            TextOptions::default().set_indexing_options(indexing),
-        );
-        let tokenizers = TokenizerManager::new();
-        tokenizers.register("terms", tokenizer::Terms::default());
-        let index = Index::builder()
-            .schema(schema.build())
-            .tokenizers(tokenizers);
-        Ok(Self(index.single_segment_index_writer(directory, 1 << 20)?))
-    }
-
-    pub fn add(&mut self, text: &str) -> Result<()> {
-        let mut document = TantivyDocument::new();
-        document.add_text(TEXT, text);
-        Ok(self.0.add_document(document)?)
-    }
-
-    pub fn finish(self) -> Result<Index> {
-        Ok(self.0.finalize()?)
-    }
-}
+const PROXIMITY_BONUS: f32 = 0.5;
+/// The schema's only field.
+const TEXT_FIELD: Field = Field::from_field_id(0);
 
 /// How well one row matches a query.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Match {
+pub struct KeywordMatch {
     /// BM25 with the bonus for proximity.
     pub score: f32,
     /// The share of the query's IDF that the row holds.
@@ -72,90 +41,92 @@ pub struct Match {
 }
 
 pub struct KeywordIndex {
-    postings: Arc<InvertedIndexReader>,
+    inverted_index: Arc<InvertedIndexReader>,
     /// Each row's length, in tantivy's one-byte code.
-    lengths: Vec<u8>,
+    fieldnorm_ids: Vec<u8>,
     /// BM25's length term for each code.
-    saturation: [f32; 256],
-    /// Where each group of rows ends.
-    groups: Vec<u32>,
+    length_norms: [f32; 256],
+    /// Where each group of rows with its own IDF ends.
+    group_ends: Vec<u32>,
 }
 
 impl KeywordIndex {
-    pub fn open(index: &Index, groups: Vec<u32>) -> Result<Self> {
-        let segment = index
-            .searchable_segments()?
-            .pop()
-            .ok_or_else(|| std::io::Error::other("no keyword segment"))?;
-        let segment = SegmentReader::open(&segment)?;
-        let (postings, norms) = (
-            segment.inverted_index(TEXT)?,
-            segment.get_fieldnorms_reader(TEXT)?,
-        );
-        let mean_length =
-            (postings.total_num_tokens() as f32 / segment.max_doc().max(1) as f32).max(1.0);
-        let saturation = |code| {
-            K1 * (1.0 - B + B * FieldNormReader::id_to_fieldnorm(code as u8) as f32 / mean_length)
+    pub fn open(index: &Index, group_ends: Vec<u32>) -> Result<Self> {
+        let Some(segment) = index.searchable_segments()?.pop() else {
+            return Err(std::io::Error::other("no keyword segment").into());
         };
-        let lengths = (0..segment.max_doc())
-            .map(|row| norms.fieldnorm_id(row))
-            .collect();
+        let segment = SegmentReader::open(&segment)?;
+        let inverted_index = segment.inverted_index(TEXT_FIELD)?;
+        let fieldnorms = segment.get_fieldnorms_reader(TEXT_FIELD)?;
+
+        let rows = segment.max_doc();
+        let mean_length = (inverted_index.total_num_tokens() as f32 / rows.max(1) as f32).max(1.0);
+        let length_norms = std::array::from_fn(|id| {
+            let length = FieldNormReader::id_to_fieldnorm(id as u8) as f32;
+            K1 * (1.0 - B + B * length / mean_length)
+        });
         Ok(Self {
-            postings,
-            lengths,
-            saturation: std::array::from_fn(saturation),
-            groups,
+            inverted_index,
+            fieldnorm_ids: (0..rows).map(|row| fieldnorms.fieldnorm_id(row)).collect(),
+            length_norms,
+            group_ends,
         })
+    }
+
+    fn rows(&self) -> u32 {
+        self.fieldnorm_ids.len() as u32
     }
 
     /// BM25's term-frequency factor, which stays under one.
     #[inline]
     fn frequency_factor(&self, row: u32, frequency: u32) -> f32 {
-        frequency as f32
-            / (frequency as f32 + self.saturation[usize::from(self.lengths[row as usize])])
+        let length_norm = self.length_norms[usize::from(self.fieldnorm_ids[row as usize])];
+        frequency as f32 / (frequency as f32 + length_norm)
     }
 
     #[inline]
     fn term_score(&self, term: &QueryTerm, row: u32, frequency: u32) -> f32 {
         let weight = match term.group_weights.as_slice() {
             [] => term.weight,
-            weights => weights[self.groups.partition_point(|&end| end <= row)],
+            weights => weights[self.group_ends.partition_point(|&end| end <= row)],
         };
         weight * self.frequency_factor(row, frequency)
     }
 
-    fn blocks(&self, info: &TermInfo) -> Result<BlockSegmentPostings> {
-        Ok(self
-            .postings
-            .read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?)
+    fn block_postings(&self, info: &TermInfo) -> std::io::Result<BlockSegmentPostings> {
+        self.inverted_index
+            .read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)
     }
 
     /// The `k` allowed rows with the highest BM25, exactly.
     ///
     /// This is MaxScore over windows of rows that fit the processor's cache. Once the lightest
     /// terms together could not lift a row into the first `k`, their long lists are only probed for
-    /// rows that the other terms propose.
+    /// rows that the other, essential, terms propose.
     pub fn top(
         &self,
         query: &KeywordQuery,
         k: usize,
         allowed: Option<&RowSet>,
-    ) -> Result<Vec<(u32, f32)>> {
+    ) -> Result<Vec<Hit>> {
         let mut terms: Vec<&QueryTerm> = query.terms.iter().collect();
-        terms.sort_by(|a, b| b.ceiling().total_cmp(&a.ceiling()));
-        let mut lists = terms
-            .iter()
-            .map(|term| self.blocks(&term.info))
-            .collect::<Result<Vec<_>>>()?;
+        terms.sort_by(|a, b| b.max_score().total_cmp(&a.max_score()));
+        let mut lists = Vec::with_capacity(terms.len());
+        for term in &terms {
+            lists.push(self.block_postings(&term.info)?);
+        }
         // The most that each term and those after it can add.
-        let ceilings: Vec<f32> = (0..terms.len())
-            .map(|at| terms[at..].iter().map(|term| term.ceiling()).sum())
+        let upper_bounds: Vec<f32> = (0..terms.len())
+            .map(|first| terms[first..].iter().map(|term| term.max_score()).sum())
             .collect();
 
-        let (mut window, mut leaders, mut bar) = (Window::default(), Vec::new(), 0.0);
-        for start in (0..self.lengths.len() as u32).step_by(window::ROWS) {
-            let proposers = ceilings.partition_point(|&ceiling| ceiling > bar);
-            for (term, list) in terms.iter().zip(&mut lists).take(proposers) {
+        let mut window = Window::default();
+        let mut hits = Vec::new();
+        // The score that a row must beat to be among the first `k`.
+        let mut threshold = 0.0;
+        for start in (0..self.rows()).step_by(window::ROWS) {
+            let essential = upper_bounds.partition_point(|&bound| bound > threshold);
+            for (term, list) in terms.iter().zip(&mut lists).take(essential) {
                 window.add(start, list, |row, frequency| {
                     self.term_score(term, row, frequency)
                 });
@@ -164,62 +135,66 @@ impl KeywordIndex {
                 if allowed.is_some_and(|allowed| !allowed.contains(row)) {
                     return;
                 }
-                for at in proposers..terms.len() {
-                    if score + ceilings[at] <= bar {
+                for index in essential..terms.len() {
+                    if score + upper_bounds[index] <= threshold {
                         return;
                     }
-                    let found = lists[at].seek(row);
-                    if lists[at].doc(found) == row {
-                        score += self.term_score(terms[at], row, lists[at].freq(found));
+                    let list = &mut lists[index];
+                    let found = list.seek(row);
+                    if list.doc(found) == row {
+                        score += self.term_score(terms[index], row, list.freq(found));
                     }
                 }
-                if score > bar {
-                    leaders.push((row, score));
-                    if leaders.len() / 2 >= k {
-                        leaders = best(std::mem::take(&mut leaders), k);
-                        bar = leaders.last().map_or(bar, |&(_, last)| last);
+                if score > threshold {
+                    hits.push(Hit { row, score });
+                    if hits.len() / 2 >= k {
+                        hits = top_k(std::mem::take(&mut hits), k);
+                        threshold = hits.last().map_or(threshold, |last| last.score);
                     }
                 }
             });
         }
-        Ok(best(leaders, k))
+        Ok(top_k(hits, k))
     }
 
-    /// Scores `rows`, which must be in order.
-    pub fn score(&self, query: &KeywordQuery, rows: &[u32]) -> Result<Vec<Match>> {
+    /// Scores `rows`, which must be in ascending order.
+    pub fn score(&self, query: &KeywordQuery, rows: &[u32]) -> Result<Vec<KeywordMatch>> {
         let with_positions = IndexRecordOption::WithFreqsAndPositions;
-        let open = |term: &QueryTerm| {
-            self.postings
-                .read_postings_from_terminfo(&term.info, with_positions)
-        };
-        let mut lists = query
-            .terms
-            .iter()
-            .map(open)
-            .collect::<Result<Vec<_>, _>>()?;
-        let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
-        let score_row = |&row: &u32| {
-            let mut found = Match::default();
+        let mut lists = Vec::with_capacity(query.terms.len());
+        for term in &query.terms {
+            lists.push(
+                self.inverted_index
+                    .read_postings_from_terminfo(&term.info, with_positions)?,
+            );
+        }
+
+        let mut matches = Vec::with_capacity(rows.len());
+        let mut after_first = Vec::new();
+        let mut second_positions = Vec::new();
+        for &row in rows {
+            let mut found = KeywordMatch::default();
             for (term, list) in query.terms.iter().zip(&mut lists) {
                 if list.doc() == row || (list.doc() < row && list.seek(row) == row) {
                     found.score += self.term_score(term, row, list.term_freq());
                     found.coverage += term.weight / query.total_weight;
                 }
             }
-            for &(first, second) in &query.neighbours {
-                if lists[first].doc() == row && lists[second].doc() == row {
-                    lists[first].positions_with_offset(1, &mut firsts);
-                    lists[second].positions(&mut seconds);
-                    let together = firsts
-                        .iter()
-                        .filter(|at| seconds.binary_search(at).is_ok())
-                        .count();
-                    let weight = (query.terms[first].weight + query.terms[second].weight) / 2.0;
-                    found.score += PROXIMITY * weight * self.frequency_factor(row, together as u32);
+            for &(first, second) in &query.adjacent_pairs {
+                if lists[first].doc() != row || lists[second].doc() != row {
+                    continue;
                 }
+                lists[first].positions_with_offset(1, &mut after_first);
+                lists[second].positions(&mut second_positions);
+                let adjacent = after_first
+                    .iter()
+                    .filter(|position| second_positions.binary_search(position).is_ok())
+                    .count();
+                let weight = (query.terms[first].weight + query.terms[second].weight) / 2.0;
+                found.score +=
+                    PROXIMITY_BONUS * weight * self.frequency_factor(row, adjacent as u32);
             }
-            found
-        };
-        Ok(rows.iter().map(score_row).collect())
+            matches.push(found);
+        }
+        Ok(matches)
     }
 }

@@ -1,4 +1,8 @@
-use crate::{HybridIndex, Probe, Result, RowSet, Scored, Weight};
+use crate::error::Result;
+use crate::fusion::Scored;
+use crate::hybrid::{HybridIndex, Probe};
+use crate::row_set::RowSet;
+use crate::weight::Weight;
 
 /// A hybrid index in memory, over texts with the caller's own ids. An id may have several texts,
 /// each ranked alone.
@@ -18,30 +22,25 @@ impl<Id> SmallIndex<Id> {
             .iter()
             .map(|(_, text, vector)| (text.as_str(), vector.as_slice()));
         let index = HybridIndex::in_memory(dimensions, rows)?;
-        Ok(Self {
-            ids: entries.into_iter().map(|(id, ..)| id).collect(),
-            index,
-        })
+        let ids = entries.into_iter().map(|(id, ..)| id).collect();
+        Ok(Self { ids, index })
     }
 
     /// The `probe.k` best texts among those whose id is allowed, best first.
     pub fn search(&self, probe: Probe, allow: impl Fn(&Id) -> bool) -> Result<Vec<(&Id, Scored)>> {
-        let allowed = RowSet::of(
-            self.ids.len(),
-            (0..)
-                .zip(&self.ids)
-                .filter(|(_, id)| allow(id))
-                .map(|(row, _)| row),
-        );
-        let allowed = Some(&allowed).filter(|allowed| allowed.len() < self.ids.len());
-        let ranked = self
-            .index
-            .candidates(&Probe { allowed, ..probe })?
-            .rank(&Weight::default());
-        Ok(ranked
-            .into_iter()
-            .take(probe.k)
-            .map(|(row, scored)| (&self.ids[row as usize], scored))
-            .collect())
+        let rows = self.ids.len();
+        let allowed_rows = (0..rows as u32).filter(|&row| allow(self.id(row)));
+        let allowed = RowSet::of(rows, allowed_rows);
+        let probe = Probe {
+            allowed: (allowed.len() < rows).then_some(&allowed),
+            ..probe
+        };
+        let ranked = self.index.candidates(&probe)?.rank(&Weight::default());
+        let best = ranked.into_iter().take(probe.k);
+        Ok(best.map(|(row, scored)| (self.id(row), scored)).collect())
+    }
+
+    fn id(&self, row: u32) -> &Id {
+        &self.ids[row as usize]
     }
 }

@@ -48,10 +48,9 @@ fn any_text_gives_bounded_terms_at_rising_positions() {
             .collect();
         let mut last = 0;
         analyze(&text, |term, position, _| {
-            assert!(
-                !term.is_empty() && term.len() < 2 * LONGEST_TERM && position >= last,
-                "{text:?}"
-            );
+            assert!(!term.is_empty(), "{text:?}");
+            assert!(term.len() < 2 * MAX_TERM_BYTES, "{text:?}");
+            assert!(position >= last, "{text:?}");
             last = position;
         });
     }
@@ -60,9 +59,11 @@ fn any_text_gives_bounded_terms_at_rising_positions() {
 /// Stored indexes hold these stems, so a stemmer that gives others needs a new knowledge format.
 #[test]
 fn stems_are_those_of_the_stored_indexes() {
-    let words = "caresses ponies agreed proceeding hopping hoping dying evening generously organization universities \
-        emergency communication relational biologist hopefulness electrical adjustment adoption controlling skies news";
-    let stems = "caress poni agre proceed hop hope die evening generous organiz universiti \
-        emergenc communic relat biolog hope electr adjust adopt control sky news";
+    let words = "caresses ponies agreed proceeding hopping hoping dying evening generously \
+        organization universities emergency communication relational biologist hopefulness \
+        electrical adjustment adoption controlling skies news";
+    let stems = "caress poni agre proceed hop hope die evening generous \
+        organiz universiti emergenc communic relat biolog hope \
+        electr adjust adopt control sky news";
     assert_eq!(terms(words).join(" "), stems);
 }

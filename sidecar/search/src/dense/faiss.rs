@@ -2,12 +2,14 @@
 #![expect(unsafe_code, reason = "FAISS has only a C interface")]
 
 use std::ffi::{CStr, CString, c_int};
+use std::marker::PhantomData;
 use std::path::Path;
 use std::ptr::{NonNull, null_mut};
 
 use faiss_sys as sys;
 
-use crate::{Error, Result, RowSet};
+use crate::error::{Error, Result};
+use crate::row_set::RowSet;
 
 unsafe extern "C" {
     /// Applies to the calling thread only.
@@ -35,6 +37,7 @@ static CHECK_PROCESSOR: extern "C" fn() = {
     check_processor
 };
 
+/// Turns the status of a call into FAISS into a result.
 fn check(status: c_int) -> Result<()> {
     if status == 0 {
         return Ok(());
@@ -53,9 +56,13 @@ fn c_string(bytes: &[u8]) -> Result<CString> {
     CString::new(bytes).map_err(|error| Error::Vector(error.to_string()))
 }
 
+fn c_path(path: &Path) -> Result<CString> {
+    c_string(path.as_os_str().as_encoded_bytes())
+}
+
 pub enum Metric {
     InnerProduct,
-    Distance,
+    L2,
 }
 
 pub struct Index(*mut sys::FaissIndex);
@@ -66,11 +73,13 @@ unsafe impl Send for Index {}
 unsafe impl Sync for Index {}
 
 impl Index {
+    /// An empty index of the kind that `factory` describes, in the syntax of `index_factory`.
     pub fn new(dimensions: usize, factory: &str, metric: Metric) -> Result<Self> {
-        let (mut index, factory) = (null_mut(), c_string(factory.as_bytes())?);
+        let factory = c_string(factory.as_bytes())?;
+        let mut index = null_mut();
         let metric = match metric {
             Metric::InnerProduct => sys::FaissMetricType_METRIC_INNER_PRODUCT,
-            Metric::Distance => sys::FaissMetricType_METRIC_L2,
+            Metric::L2 => sys::FaissMetricType_METRIC_L2,
         };
         // SAFETY: both pointers are valid for the call.
         check(unsafe {
@@ -80,14 +89,15 @@ impl Index {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let (mut index, path) = (null_mut(), c_string(path.as_os_str().as_encoded_bytes())?);
+        let path = c_path(path)?;
+        let mut index = null_mut();
         // SAFETY: both pointers are valid for the call.
         check(unsafe { sys::faiss_read_index_fname(path.as_ptr(), 0, &mut index) })?;
         Ok(Self(index))
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        let path = c_string(path.as_os_str().as_encoded_bytes())?;
+        let path = c_path(path)?;
         // SAFETY: both pointers are valid for the call.
         check(unsafe { sys::faiss_write_index_fname(self.0, path.as_ptr()) })
     }
@@ -111,14 +121,15 @@ impl Index {
     }
 
     /// This index as inverted lists, if it is that.
-    fn inverted(&self) -> Option<NonNull<sys::FaissIndexIVF>> {
+    fn as_ivf(&self) -> Option<NonNull<sys::FaissIndexIVF>> {
         // SAFETY: the cast is checked, and gives null for another kind of index.
         NonNull::new(unsafe { sys::faiss_IndexIVF_cast(self.0) })
     }
 
+    /// The number of inverted lists.
     pub fn lists(&self) -> usize {
         // SAFETY: the index is live and of this kind.
-        self.inverted().map_or(1, |index| unsafe {
+        self.as_ivf().map_or(1, |index| unsafe {
             sys::faiss_IndexIVF_nlist(index.as_ptr())
         })
     }
@@ -126,13 +137,13 @@ impl Index {
     /// How many lists a search should read. It is saved with the index.
     pub fn probes(&self) -> usize {
         // SAFETY: the index is live and of this kind.
-        self.inverted().map_or(1, |index| unsafe {
+        self.as_ivf().map_or(1, |index| unsafe {
             sys::faiss_IndexIVF_nprobe(index.as_ptr())
         })
     }
 
     pub fn set_probes(&mut self, probes: usize) {
-        if let Some(index) = self.inverted() {
+        if let Some(index) = self.as_ivf() {
             // SAFETY: the index is live and of this kind.
             unsafe { sys::faiss_IndexIVF_set_nprobe(index.as_ptr(), probes) }
         }
@@ -153,42 +164,25 @@ impl Index {
         }
         // Requests are already parallel, and waking a team of threads costs more than one search.
         omp_set_num_threads(1);
-        let (mut scores, mut rows) = (vec![0.0; k], vec![-1; k]);
-        let mut with = Parameters {
-            selector: null_mut(),
-            search: null_mut(),
-        };
-        // SAFETY: the bitmap outlives the selector, which outlives the search; FAISS writes `k`
-        // scores and rows.
-        unsafe {
-            if let Some(bitmap) = allowed.map(RowSet::as_bytes) {
-                check(sys::faiss_IDSelectorBitmap_new(
-                    &mut with.selector,
-                    bitmap.len(),
-                    bitmap.as_ptr(),
-                ))?;
-            }
-            check(sys::faiss_SearchParametersIVF_new_with(
-                &mut with.search,
-                with.selector.cast(),
-                probes,
-                0,
-            ))?;
-            let (query, scores, rows) = (query.as_ptr(), scores.as_mut_ptr(), rows.as_mut_ptr());
-            check(sys::faiss_Index_search_with_params(
+        let parameters = SearchParameters::new(probes, allowed)?;
+        let mut scores = vec![0.0; k];
+        let mut rows = vec![-1; k];
+        // SAFETY: the query is one whole vector, the parameters outlive the call, and FAISS writes
+        // `k` scores and rows.
+        check(unsafe {
+            sys::faiss_Index_search_with_params(
                 self.0,
                 1,
-                query,
+                query.as_ptr(),
                 k as i64,
-                with.search.cast(),
-                scores,
-                rows,
-            ))?;
-        }
-        Ok(rows
-            .into_iter()
-            .filter_map(|row| row.try_into().ok())
-            .collect())
+                parameters.search.cast(),
+                scores.as_mut_ptr(),
+                rows.as_mut_ptr(),
+            )
+        })?;
+        // FAISS fills up with -1 when it finds fewer than `k`.
+        let found = rows.into_iter().filter_map(|row| u32::try_from(row).ok());
+        Ok(found.collect())
     }
 }
 
@@ -199,12 +193,40 @@ impl Drop for Index {
     }
 }
 
-struct Parameters {
+/// The settings of one search. The selector points into the bitmap of the allowed rows.
+struct SearchParameters<'a> {
     selector: *mut sys::FaissIDSelectorBitmap,
     search: *mut sys::FaissSearchParametersIVF,
+    bitmap: PhantomData<&'a RowSet>,
 }
 
-impl Drop for Parameters {
+impl<'a> SearchParameters<'a> {
+    fn new(probes: usize, allowed: Option<&'a RowSet>) -> Result<Self> {
+        let mut parameters = Self {
+            selector: null_mut(),
+            search: null_mut(),
+            bitmap: PhantomData,
+        };
+        if let Some(bitmap) = allowed.map(RowSet::as_bytes) {
+            // SAFETY: the bitmap is borrowed for as long as the selector lives.
+            check(unsafe {
+                sys::faiss_IDSelectorBitmap_new(
+                    &mut parameters.selector,
+                    bitmap.len(),
+                    bitmap.as_ptr(),
+                )
+            })?;
+        }
+        let selector = parameters.selector.cast();
+        // SAFETY: the selector is null, or is freed together with what points to it.
+        check(unsafe {
+            sys::faiss_SearchParametersIVF_new_with(&mut parameters.search, selector, probes, 0)
+        })?;
+        Ok(parameters)
+    }
+}
+
+impl Drop for SearchParameters<'_> {
     fn drop(&mut self) {
         // SAFETY: each pointer is owned or null, and both functions are a plain `delete`.
         unsafe {

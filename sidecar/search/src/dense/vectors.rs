@@ -3,9 +3,14 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::hit::Hit;
 
+/// The number 1 in fixed point.
 const ONE: f32 = i16::MAX as f32;
+/// How many sums [`dot`] keeps side by side.
+const LANES: usize = 16;
+const ROWS_PER_BATCH: u32 = 16_384;
 
 enum Storage {
     Mapped(Mmap),
@@ -35,7 +40,7 @@ impl Vectors {
             reason = "mapping is sound because an index's files are written once"
         )]
         let map = unsafe { Mmap::map(&File::open(path)?)? };
-        if dimensions == 0 || !map.len().is_multiple_of(2 * dimensions) {
+        if dimensions == 0 || !map.len().is_multiple_of(size_of::<i16>() * dimensions) {
             return Err(Error::Vector(format!(
                 "{} does not hold vectors of {dimensions} values",
                 path.display()
@@ -47,6 +52,7 @@ impl Vectors {
         })
     }
 
+    /// Converts to fixed point, rounding to the nearest value.
     pub(crate) fn encode(values: &[f32]) -> Vec<i16> {
         values
             .iter()
@@ -72,13 +78,9 @@ impl Vectors {
     }
 
     /// The largest magnitude of any value, and never zero.
-    pub(crate) fn largest_value(&self) -> f32 {
-        f32::from(
-            self.values()
-                .iter()
-                .map(|value| value.saturating_abs())
-                .fold(1, i16::max),
-        ) / ONE
+    pub(super) fn largest_value(&self) -> f32 {
+        let magnitudes = self.values().iter().map(|value| value.saturating_abs());
+        f32::from(magnitudes.fold(1, i16::max)) / ONE
     }
 
     /// The vectors of `rows`, laid end to end.
@@ -88,26 +90,34 @@ impl Vectors {
     ) -> Vec<f32> {
         let rows = rows.into_iter();
         let mut values = Vec::with_capacity(rows.len() * self.dimensions);
-        rows.for_each(|row| {
-            values.extend(
-                self.row(row)
-                    .iter()
-                    .map(|&value| f32::from(value) * ONE.recip()),
-            )
-        });
+        for row in rows {
+            let encoded = self.row(row).iter();
+            values.extend(encoded.map(|&value| f32::from(value) * ONE.recip()));
+        }
         values
     }
 
+    /// All vectors, a batch at a time, so that they are never all in memory as floats.
+    pub(super) fn batches(&self) -> impl Iterator<Item = Vec<f32>> {
+        let rows = self.rows() as u32;
+        (0..rows)
+            .step_by(ROWS_PER_BATCH as usize)
+            .map(move |start| self.gather(start..(start + ROWS_PER_BATCH).min(rows)))
+    }
+
+    /// The vectors of at most `count` evenly spaced rows.
+    pub(super) fn sample(&self, count: usize) -> Vec<f32> {
+        let rows = self.rows();
+        let count = count.min(rows);
+        self.gather((0..count).map(|step| (step * rows / count) as u32))
+    }
+
     /// Each row with its cosine to `query`.
-    pub fn cosines(&self, query: &[f32], rows: impl Iterator<Item = u32>) -> Vec<(u32, f32)> {
+    pub fn cosines(&self, query: &[f32], rows: impl Iterator<Item = u32>) -> Vec<Hit> {
         let query = Self::encode(query);
-        // The product of two unit vectors is at most 2^30, so the sum cannot really wrap.
-        let add = |sum: i32, (&a, &b): (&i16, &i16)| sum.wrapping_add(i32::from(a) * i32::from(b));
-        rows.map(|row| {
-            (
-                row,
-                query.iter().zip(self.row(row)).fold(0, add) as f32 / (ONE * ONE),
-            )
+        rows.map(|row| Hit {
+            row,
+            score: fixed_point_dot(&query, self.row(row)),
         })
         .collect()
     }
@@ -117,12 +127,21 @@ impl Vectors {
     }
 }
 
-/// The inner product, summed in lanes so that it is vectorised.
+#[inline]
+fn fixed_point_dot(a: &[i16], b: &[i16]) -> f32 {
+    // The product of two unit vectors is at most 2^30, so the sum cannot really wrap.
+    let products = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b));
+    products.fold(0, i32::wrapping_add) as f32 / (ONE * ONE)
+}
+
+/// The inner product, summed in lanes so that it is vectorised and yet the same on every machine.
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
-    let mut lanes = [0.0; 16];
+    let (a_blocks, a_rest) = a.as_chunks::<LANES>();
+    let (b_blocks, b_rest) = b.as_chunks::<LANES>();
+    let mut lanes = [0.0; LANES];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
         lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
     }
-    lanes.iter().sum::<f32>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
+    let rest: f32 = a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum();
+    lanes.iter().sum::<f32>() + rest
 }

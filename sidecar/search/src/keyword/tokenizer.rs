@@ -1,6 +1,7 @@
 //! Feeds [`analyze`]'s terms to tantivy's indexer.
 
 use std::ops::Range;
+use std::vec::Drain;
 
 use tantivy::tokenizer::{Token, TokenStream, Tokenizer};
 
@@ -8,43 +9,52 @@ use crate::analysis::analyze;
 
 /// The buffers outlive each text, so indexing allocates nothing for a term.
 #[derive(Clone, Default)]
-pub struct Terms {
-    bytes: String,
-    spans: Vec<(Range<usize>, usize)>,
+pub struct TermTokenizer {
+    /// The terms of the current text, laid end to end.
+    buffer: String,
+    terms: Vec<BufferedTerm>,
     token: Token,
 }
 
-pub struct Stream<'a> {
-    bytes: &'a str,
-    spans: std::vec::Drain<'a, (Range<usize>, usize)>,
+#[derive(Clone)]
+struct BufferedTerm {
+    /// Where the term is in the buffer.
+    span: Range<usize>,
+    position: usize,
+}
+
+pub struct TermStream<'a> {
+    buffer: &'a str,
+    terms: Drain<'a, BufferedTerm>,
     token: &'a mut Token,
 }
 
-impl Tokenizer for Terms {
-    type TokenStream<'a> = Stream<'a>;
+impl Tokenizer for TermTokenizer {
+    type TokenStream<'a> = TermStream<'a>;
 
-    fn token_stream<'a>(&'a mut self, text: &'a str) -> Stream<'a> {
-        self.bytes.clear();
+    fn token_stream<'a>(&'a mut self, text: &'a str) -> TermStream<'a> {
+        self.buffer.clear();
         analyze(text, |term, position, _| {
-            self.spans
-                .push((self.bytes.len()..self.bytes.len() + term.len(), position));
-            self.bytes.push_str(term);
+            let start = self.buffer.len();
+            self.buffer.push_str(term);
+            let span = start..self.buffer.len();
+            self.terms.push(BufferedTerm { span, position });
         });
-        Stream {
-            bytes: &self.bytes,
-            spans: self.spans.drain(..),
+        TermStream {
+            buffer: &self.buffer,
+            terms: self.terms.drain(..),
             token: &mut self.token,
         }
     }
 }
 
-impl TokenStream for Stream<'_> {
+impl TokenStream for TermStream<'_> {
     fn advance(&mut self) -> bool {
-        let Some((span, position)) = self.spans.next() else {
+        let Some(term) = self.terms.next() else {
             return false;
         };
-        self.bytes[span].clone_into(&mut self.token.text);
-        self.token.position = position;
+        self.buffer[term.span].clone_into(&mut self.token.text);
+        self.token.position = term.position;
         true
     }
 

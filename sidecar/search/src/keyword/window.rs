@@ -1,18 +1,22 @@
+//! Adds up the scores of several terms, for one run of rows at a time.
+
 use tantivy::postings::BlockSegmentPostings;
 
+/// Few enough for their scores to stay in the processor's first-level cache.
 pub const ROWS: usize = 4096;
+const WORD_BITS: usize = u64::BITS as usize;
 
 /// The scores of a run of rows, with a bit for each row that has one.
 pub struct Window {
     scores: [f32; ROWS],
-    scored: [u64; ROWS / 64],
+    scored: [u64; ROWS / WORD_BITS],
 }
 
 impl Default for Window {
     fn default() -> Self {
         Self {
             scores: [0.0; ROWS],
-            scored: [0; ROWS / 64],
+            scored: [0; ROWS / WORD_BITS],
         }
     }
 }
@@ -30,12 +34,12 @@ impl Window {
         let mut first = list.seek(start);
         while !list.docs().is_empty() {
             for (&row, &frequency) in list.docs().iter().zip(list.freqs()).skip(first) {
-                let at = (row - start) as usize;
-                let Some(sum) = self.scores.get_mut(at) else {
+                let offset = (row - start) as usize;
+                let Some(sum) = self.scores.get_mut(offset) else {
                     return;
                 };
                 *sum += score(row, frequency);
-                self.scored[at / 64] |= 1 << (at % 64);
+                self.scored[offset / WORD_BITS] |= 1 << (offset % WORD_BITS);
             }
             list.advance();
             first = 0;
@@ -47,9 +51,12 @@ impl Window {
     pub fn drain(&mut self, start: u32, mut take: impl FnMut(u32, f32)) {
         for (word, bits) in self.scored.iter_mut().enumerate() {
             while *bits != 0 {
-                let at = word * 64 + bits.trailing_zeros() as usize;
+                let offset = word * WORD_BITS + bits.trailing_zeros() as usize;
                 *bits &= *bits - 1;
-                take(start + at as u32, std::mem::take(&mut self.scores[at]));
+                take(
+                    start + offset as u32,
+                    std::mem::take(&mut self.scores[offset]),
+                );
             }
         }
     }

@@ -16,21 +16,14 @@ impl RowSet {
     }
 
     fn from_bits(bits: Vec<u8>) -> Self {
-        Self {
-            len: bits.iter().map(|byte| byte.count_ones() as usize).sum(),
-            bits,
-        }
+        let len = bits.iter().map(|byte| byte.count_ones() as usize).sum();
+        Self { bits, len }
     }
 
     /// The rows that are in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
-        Self::from_bits(
-            self.bits
-                .iter()
-                .zip(&other.bits)
-                .map(|(a, b)| a & b)
-                .collect(),
-        )
+        let pairs = self.bits.iter().zip(&other.bits);
+        Self::from_bits(pairs.map(|(a, b)| a & b).collect())
     }
 
     /// Whether `row` is a member.
@@ -54,27 +47,15 @@ impl RowSet {
     /// The members, in order.
     pub fn iter(&self) -> impl Iterator<Item = u32> {
         let occupied = (0u32..).zip(&self.bits).filter(|(_, byte)| **byte != 0);
-        occupied.flat_map(|(at, byte)| {
+        occupied.flat_map(|(index, byte)| {
             (0..8)
                 .filter(move |bit| byte >> bit & 1 == 1)
-                .map(move |bit| at * 8 + bit)
+                .map(move |bit| index * 8 + bit)
         })
     }
 
-    /// The set's memory.
+    /// The bitmap, with row 0 in the lowest bit of the first byte.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bits
     }
-}
-
-/// The `k` rows with the highest scores, best first. Ties go to the earlier row, so that results
-/// are repeatable.
-pub(crate) fn best(mut scored: Vec<(u32, f32)>, k: usize) -> Vec<(u32, f32)> {
-    let order = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
-    if scored.len() > k {
-        scored.select_nth_unstable_by(k, order);
-        scored.truncate(k);
-    }
-    scored.sort_unstable_by(order);
-    scored
 }

@@ -1,0 +1,5 @@
+//! The indexes, with the real tantivy and FAISS.
+
+mod dense;
+mod keyword;
+mod weight;
