@@ -39,32 +39,3 @@ impl Display for FileError {
         }
     }
 }
-
-/// Says that `name` is no known `kind`, and offers the nearest of the `known` names.
-pub fn unknown_name(
-    kind: &str,
-    name: &str,
-    known: impl IntoIterator<Item = impl AsRef<str>>,
-) -> String {
-    let name = start_of_name(name);
-    let wanted = name.to_lowercase();
-    let likeness =
-        |candidate: &str| strsim::jaro_winkler(&wanted, &start_of_name(candidate).to_lowercase());
-    let scored = known
-        .into_iter()
-        .map(|candidate| (likeness(candidate.as_ref()), candidate));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((_, nearest)) => {
-            format!(
-                "unknown {kind} `{name}`; the nearest valid name is `{}`",
-                start_of_name(nearest.as_ref())
-            )
-        }
-        None => format!("unknown {kind} `{name}`; none is defined"),
-    }
-}
-
-/// As much of a name as an error quotes. One that a client or a model wrote may be of any length.
-pub fn start_of_name(name: &str) -> &str {
-    &name[..name.floor_char_boundary(128)]
-}

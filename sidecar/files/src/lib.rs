@@ -6,6 +6,7 @@
 mod cache_dir;
 mod error;
 mod name_or;
+mod names;
 mod one_or_many;
 mod rows;
 mod secret;
@@ -13,8 +14,9 @@ mod text;
 mod yaml;
 
 pub use cache_dir::cache_dir;
-pub use error::{FileError, start_of_name, unknown_name};
+pub use error::FileError;
 pub use name_or::NameOr;
+pub use names::{start_of_name, unknown_name};
 pub use one_or_many::OneOrMany;
 pub use rows::{Row, read_rows};
 pub use secret::{MissingSecret, Secret};

@@ -16,14 +16,14 @@ pub struct NameOr<T>(pub T);
 impl<'de, T: Deserialize<'de> + for<'a> From<&'a str>> Deserialize<'de> for NameOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer
-            .deserialize_any(EitherForm(PhantomData))
+            .deserialize_any(NameOrMapVisitor(PhantomData))
             .map(Self)
     }
 }
 
-struct EitherForm<T>(PhantomData<T>);
+struct NameOrMapVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de> + for<'a> From<&'a str>> Visitor<'de> for EitherForm<T> {
+impl<'de, T: Deserialize<'de> + for<'a> From<&'a str>> Visitor<'de> for NameOrMapVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

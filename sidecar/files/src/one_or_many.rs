@@ -1,5 +1,3 @@
-//! Short forms of values.
-
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
@@ -22,14 +20,14 @@ impl<T> Default for OneOrMany<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer
-            .deserialize_any(EitherForm(PhantomData))
+            .deserialize_any(OneOrManyVisitor(PhantomData))
             .map(Self)
     }
 }
 
-struct EitherForm<T>(PhantomData<T>);
+struct OneOrManyVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for EitherForm<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -40,6 +38,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for EitherForm<T> {
         T::deserialize(name.into_deserializer()).map(|one| vec![one])
     }
 
+    // YAML reads a bare name such as `404` or `true` as a number or a boolean.
     fn visit_u64<E: serde::de::Error>(self, number: u64) -> Result<Vec<T>, E> {
         self.visit_str(&number.to_string())
     }
@@ -59,6 +58,8 @@ impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]})
+        let one = generator.subschema_for::<T>();
+        let many = generator.subschema_for::<Vec<T>>();
+        json_schema!({"anyOf": [one, many]})
     }
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 
 /// A secret, named by the environment variable that holds it. Config files never hold the value.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(from = "Written")]
+#[serde(from = "SecretForm")]
 pub struct Secret {
     /// The environment variable's name.
     pub env: String,
@@ -18,12 +18,12 @@ pub struct Secret {
     deny_unknown_fields,
     expecting = "a secret is not written here; name its variable with `{env: NAME}`"
 )]
-enum Written {
+enum SecretForm {
     Named { env: String },
 }
 
-impl From<Written> for Secret {
-    fn from(Written::Named { env }: Written) -> Self {
+impl From<SecretForm> for Secret {
+    fn from(SecretForm::Named { env }: SecretForm) -> Self {
         Self { env }
     }
 }

@@ -1,10 +1,20 @@
-use std::fmt::{self, Display};
+mod outline;
+
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
-use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
-use crate::{FileError, read_text, unknown_name};
+use self::outline::Outline;
+use crate::error::FileError;
+use crate::names::unknown_name;
+use crate::text::read_text;
+
+/// The parser's defaults refuse a large glossary or OpenAPI file. Aliases, which can explode, keep
+/// their own limits.
+const MAX_NODES: usize = 5_000_000;
+const MAX_EVENTS: usize = 10_000_000;
 
 /// A YAML (or JSON) file, kept so that faults found after parsing can still name their line.
 #[derive(Debug, Clone)]
@@ -43,14 +53,13 @@ impl YamlFile {
         options.strict_booleans = true;
         options.with_snippet = false;
         if let Some(budget) = &mut options.budget {
-            // The defaults refuse a large glossary or OpenAPI file. Aliases, which can explode,
-            // keep their own limits.
-            (budget.max_nodes, budget.max_events) = (5_000_000, 10_000_000);
+            budget.max_nodes = MAX_NODES;
+            budget.max_events = MAX_EVENTS;
         }
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| FileError {
             path: self.path.clone(),
             line: error.location().map(|location| location.line()),
-            cause: cause(error.original_error()),
+            cause: describe(error.original_error()),
         })
     }
 
@@ -58,19 +67,15 @@ impl YamlFile {
     /// value that exists.
     pub fn error_at(&self, pointer: &str, cause: impl Display) -> FileError {
         let outline = self.parse::<Outline>().unwrap_or_default();
-        let lines = pointer.split('/').scan(&outline, |node, step| {
-            let (_, line, child) = node.0.iter().find(|(name, ..)| name == step)?;
-            *node = child;
-            Some(*line)
-        });
         FileError {
-            line: lines.last(),
+            line: outline.line_of(pointer),
             ..FileError::new(&self.path, cause)
         }
     }
 }
 
-fn cause(error: &Error) -> String {
+/// The parser's error, in words that need no knowledge of Rust or of YAML's grammar.
+fn describe(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField {
             field, expected, ..
@@ -92,53 +97,5 @@ fn cause(error: &Error) -> String {
         } => "expected a whole number that is not negative or too large, with no quotes or unit"
             .to_owned(),
         _ => UserMessageFormatter.format_message(error).into_owned(),
-    }
-}
-
-/// A document's structure without its values: each child's key or index, line and own children.
-#[derive(Default)]
-struct Outline(Vec<(String, u64, Outline)>);
-
-impl<'de> Deserialize<'de> for Outline {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Outline::default())
-    }
-}
-
-macro_rules! leaves {
-    ($($visit:ident($($value:ty)?)),*) => {
-        $(fn $visit<E>(self $(, _: $value)?) -> Result<Self, E> { Ok(self) })*
-    };
-}
-
-impl<'de> de::Visitor<'de> for Outline {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any YAML value")
-    }
-
-    leaves!(
-        visit_unit(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element::<Spanned<Outline>>()? {
-            self.0
-                .push((self.0.len().to_string(), item.referenced.line(), item.value));
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some((key, value)) = entries.next_entry::<Spanned<String>, Outline>()? {
-            self.0.push((key.value, key.referenced.line(), value));
-        }
-        Ok(self)
     }
 }

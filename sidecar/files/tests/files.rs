@@ -16,12 +16,17 @@ fn rows(
     required: &[&str],
 ) -> Result<Vec<Row<Example>>, FileError> {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), content).unwrap();
-    read_rows(&folder.path().join(name), required)
+    let path = folder.path().join(name);
+    std::fs::write(&path, content).unwrap();
+    read_rows(&path, required)
 }
 
 #[test]
 fn saved_forms_of_a_table_read_alike() {
+    let expected = Example {
+        text: "你好, there".into(),
+        label: "greet".into(),
+    };
     for (name, content) in [
         ("a.csv", "text,label\n\"你好, there\",greet\n"),
         ("a.CSV", "\u{feff}Text;LABEL\r\n你好, there;greet\r\n;\r\n"),
@@ -32,64 +37,48 @@ fn saved_forms_of_a_table_read_alike() {
         ),
     ] {
         for required in [&["text", "label"][..], &[]] {
-            let values: Vec<_> = rows(name, content, required)
-                .unwrap()
-                .into_iter()
-                .map(|row| row.value)
-                .collect();
-            assert_eq!(
-                values,
-                [Example {
-                    text: "你好, there".into(),
-                    label: "greet".into()
-                }],
-                "{content:?}"
-            );
+            let rows = rows(name, content, required).unwrap();
+            let values: Vec<_> = rows.iter().map(|row| &row.value).collect();
+            assert_eq!(values, [&expected], "{content:?}");
         }
     }
 }
 
 #[test]
-fn a_bad_row_is_named_by_line() {
+fn a_row_with_too_many_cells_is_named_by_line() {
     let error = rows("a.csv", "text,label\nok,a\n\none, two,b\n", &["text"]).unwrap_err();
+    assert_eq!(error.line, Some(4));
     assert_eq!(
-        (error.line, error.cause.as_str()),
-        (
-            Some(4),
-            "3 cells under 2 columns; quote cells that hold ','"
-        )
-    );
-    let error = rows("a.jsonl", "\n{\"text\": \"x\"}", &[]).unwrap_err();
-    assert_eq!(
-        (error.line, error.cause.as_str()),
-        (Some(2), "missing field `label`")
-    );
-    assert!(
-        rows("a.csv", b"text,label\n\xc4\xe3,a", &[])
-            .unwrap_err()
-            .cause
-            .contains("UTF-8")
+        error.cause,
+        "3 cells under 2 columns; quote cells that hold ','"
     );
 }
 
 #[test]
+fn a_row_that_lacks_a_field_is_named_by_line() {
+    let error = rows("a.jsonl", "\n{\"text\": \"x\"}", &[]).unwrap_err();
+    assert_eq!(error.line, Some(2));
+    assert_eq!(error.cause, "missing field `label`");
+}
+
+#[test]
+fn a_file_in_a_legacy_encoding_is_refused() {
+    let error = rows("a.csv", b"text,label\n\xc4\xe3,a", &[]).unwrap_err();
+    assert!(error.cause.contains("UTF-8"), "{error}");
+}
+
+#[test]
 fn a_quote_that_never_closes_is_named_and_swallows_no_rows() {
-    let error = rows(
-        "a.tsv",
-        "text\tlabel\nok\ta\n\"Hello\tb\nbye\tc\n",
-        &["text"],
-    )
-    .unwrap_err();
-    assert!(
-        error.line == Some(3) && error.cause.contains("never closes"),
-        "{error}"
-    );
-    assert_eq!(
-        rows("a.csv", "label,text\na,\"two\nlines\"", &["text"]).unwrap()[0]
-            .value
-            .text,
-        "two\nlines"
-    );
+    let content = "text\tlabel\nok\ta\n\"Hello\tb\nbye\tc\n";
+    let error = rows("a.tsv", content, &["text"]).unwrap_err();
+    assert_eq!(error.line, Some(3));
+    assert!(error.cause.contains("never closes"), "{error}");
+}
+
+#[test]
+fn a_quoted_cell_may_span_lines() {
+    let rows = rows("a.csv", "label,text\na,\"two\nlines\"", &["text"]).unwrap();
+    assert_eq!(rows[0].value.text, "two\nlines");
 }
 
 #[test]
