@@ -5,32 +5,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-/// The largest value that can be stored.
-pub const MAX_VALUE_BYTES: usize = 1 << 20;
+use crate::error::Error;
+
 /// The most fields that a map can hold.
 pub const MAX_FIELDS: usize = 10_000;
 /// Longer lifetimes and windows are cut to this, so that no clock can overflow.
 const MAX_LIFETIME: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 /// Costs that fall in the same 64th of a window expire together, with the last of them. That bounds
 /// a window's memory, and errs only towards refusing.
-pub(crate) const SLOTS: u32 = 64;
-
-/// Why an operation failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The `state:` section cannot be used.
-    #[error("state: {0}")]
-    Config(String),
-    /// Redis did not answer. A write may still have been applied.
-    #[error("Redis is unavailable: {0}")]
-    Unavailable(String),
-    /// The key's family holds only values that must be kept, and has no room for another.
-    #[error("the in-process state is full; raise state.memory_mb or set state.redis")]
-    Full,
-    /// The value is over [`MAX_VALUE_BYTES`].
-    #[error("a value of {0} bytes is over the limit of {MAX_VALUE_BYTES}")]
-    TooLarge(usize),
-}
+pub(crate) const SLOTS_PER_WINDOW: u32 = 64;
 
 /// At most `limit` in any `window`.
 #[derive(Debug, Clone, Copy)]
@@ -43,7 +26,7 @@ pub struct Limit<'a> {
     pub window: Duration,
 }
 
-/// A sliding window's verdict.
+/// Whether a cost fitted into a sliding window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub enum Admission {
@@ -65,49 +48,64 @@ pub struct Entry {
     pub ttl: Duration,
 }
 
+/// When a write takes place.
 #[derive(Clone, Copy)]
 pub(crate) enum Condition<'a> {
     Always,
-    Holds(Option<&'a [u8]>),
+    /// If the present value is this one, where `None` stands for no value.
+    Equals(Option<&'a [u8]>),
+}
+
+/// A value to store.
+#[derive(Clone, Copy)]
+pub(crate) struct NewValue<'a> {
+    pub bytes: &'a [u8],
+    pub ttl: Duration,
+}
+
+/// Whether a cost that does not fit is counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OverLimit {
+    Refuse,
+    Count,
 }
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Entry>, Error>;
+
     /// Stores `new`, or deletes when there is none, and says whether the condition held.
     async fn write(
         &self,
         key: &str,
-        when: Condition<'_>,
-        new: Option<(&[u8], Duration)>,
+        condition: Condition<'_>,
+        new: Option<NewValue<'_>>,
     ) -> Result<bool, Error>;
+
+    /// Counts `cost` against all of the windows or none.
     async fn count(
         &self,
         limits: &[Limit<'_>],
         cost: u64,
-        enforce: bool,
+        over_limit: OverLimit,
     ) -> Result<Admission, Error>;
+
+    /// Sets a field unless it would be one more than `max_fields`, and says whether it did.
     async fn set_field(
         &self,
         key: &str,
         field: &str,
-        value: &[u8],
-        ttl: Duration,
-        max: usize,
+        new: NewValue<'_>,
+        max_fields: usize,
     ) -> Result<bool, Error>;
+
     async fn delete_field(&self, key: &str, field: &str) -> Result<(), Error>;
+
+    /// The live fields of a map, sorted by name.
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error>;
 }
 
-pub(crate) fn check_size(value: &[u8]) -> Result<(), Error> {
-    if value.len() > MAX_VALUE_BYTES {
-        Err(Error::TooLarge(value.len()))
-    } else {
-        Ok(())
-    }
-}
-
 /// A lifetime that both back ends can represent.
-pub(crate) fn bounded(lifetime: Duration) -> Duration {
+pub(crate) fn clamp_lifetime(lifetime: Duration) -> Duration {
     lifetime.clamp(Duration::from_millis(1), MAX_LIFETIME)
 }

@@ -1,20 +1,24 @@
 //! The Redis back end. Each operation is one script, so it is atomic, takes one round trip and uses
 //! Redis's clock.
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, RedisResult, Script,
-    ScriptInvocation, aio::MultiplexedConnection,
+    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult,
+    Script, ScriptInvocation,
 };
 use tokio::time::{Instant, timeout};
 
-use crate::{
-    StateConfig,
-    store::{Admission, Condition, Entry, Error, Limit, SLOTS, Store, bounded},
+use crate::config::StateConfig;
+use crate::error::Error;
+use crate::store::{
+    Admission, Condition, Entry, Limit, NewValue, OverLimit, SLOTS_PER_WINDOW, Store,
+    clamp_lifetime,
 };
 
 /// After a failure Redis is left alone for this long, so that an outage does not cost every request
@@ -23,27 +27,29 @@ pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Part of every key, so that replicas which store things differently never read each other's.
 const FORMAT_VERSION: u32 = 1;
 
-static GET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("shared/get.lua")));
-static WRITE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("shared/write.lua")));
-static COUNT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("shared/count.lua")));
-static MAP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("shared/map.lua")));
+static GET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("redis_store/get.lua")));
+static WRITE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("redis_store/write.lua")));
+static COUNT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("redis_store/count.lua")));
+static MAP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("redis_store/map.lua")));
 
-pub(crate) struct Shared {
+pub(crate) struct RedisStore {
     client: Client,
     connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
-    last_failure: Mutex<Option<(Instant, String)>>,
+    last_failure: Mutex<Option<Failure>>,
     prefix: String,
     timeout: Duration,
 }
 
-impl Shared {
+struct Failure {
+    at: Instant,
+    cause: String,
+}
+
+impl RedisStore {
     pub(crate) fn new(url: &str, config: &StateConfig) -> Result<Self, Error> {
-        let invalid = |error| {
-            Error::Config(format!(
-                "`redis` is not a URL like redis://host:6379 ({error})"
-            ))
-        };
-        let mut info = url.into_connection_info().map_err(invalid)?;
+        let mut info = url.into_connection_info().map_err(invalid_url)?;
         if let Some(password) = &config.password {
             let password = password
                 .reveal()
@@ -52,9 +58,9 @@ impl Shared {
             info = info.set_redis_settings(settings);
         }
         Ok(Self {
-            client: Client::open(info).map_err(invalid)?,
-            connection: None.into(),
-            last_failure: None.into(),
+            client: Client::open(info).map_err(invalid_url)?,
+            connection: tokio::sync::Mutex::new(None),
+            last_failure: Mutex::new(None),
             prefix: format!("{}:{FORMAT_VERSION}", config.prefix),
             timeout: Duration::from_millis(config.timeout_ms),
         })
@@ -64,7 +70,7 @@ impl Shared {
         format!("{}:{kind}:{key}", self.prefix)
     }
 
-    fn on_map(&self, key: &str, operation: &str) -> ScriptInvocation<'static> {
+    fn map_script(&self, key: &str, operation: &str) -> ScriptInvocation<'static> {
         let mut script = MAP.key(self.key("map", key));
         script.key(self.key("map-expiry", key)).arg(operation);
         script
@@ -72,19 +78,25 @@ impl Shared {
 
     /// Runs a script once. It is never sent again, since it may have been applied.
     async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, Error> {
-        if let Some((at, cause)) = &*self.last_failure.lock()
-            && at.elapsed() < PAUSE_AFTER_FAILURE
+        if let Some(failure) = &*self.last_failure.lock()
+            && failure.at.elapsed() < PAUSE_AFTER_FAILURE
         {
-            return Err(Error::Unavailable(cause.clone()));
+            return Err(Error::Unavailable(failure.cause.clone()));
         }
-        let attempt = async { script.invoke_async(&mut self.connect().await?).await };
+        let attempt = async {
+            let mut connection = self.connect().await?;
+            script.invoke_async(&mut connection).await
+        };
         let cause = match timeout(self.timeout, attempt).await {
             Ok(Ok(reply)) => return Ok(reply),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer in {} ms", self.timeout.as_millis()),
         };
         tracing::warn!(cause, "Redis is unavailable");
-        *self.last_failure.lock() = Some((Instant::now(), cause.clone()));
+        *self.last_failure.lock() = Some(Failure {
+            at: Instant::now(),
+            cause: cause.clone(),
+        });
         // A held lock means that another task is already connecting anew.
         if let Ok(mut connection) = self.connection.try_lock() {
             *connection = None;
@@ -101,22 +113,27 @@ impl Shared {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
-        Ok(slot
-            .insert(
-                self.client
-                    .get_multiplexed_async_connection_with_config(&config)
-                    .await?,
-            )
-            .clone())
+        let connection = self
+            .client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        *slot = Some(connection.clone());
+        Ok(connection)
     }
 }
 
+fn invalid_url(error: RedisError) -> Error {
+    Error::Config(format!(
+        "`redis` is not a URL like redis://host:6379 ({error})"
+    ))
+}
+
 fn millis(lifetime: Duration) -> u64 {
-    bounded(lifetime).as_millis() as u64
+    clamp_lifetime(lifetime).as_millis() as u64
 }
 
 #[async_trait]
-impl Store for Shared {
+impl Store for RedisStore {
     async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
         let found: Option<(Vec<u8>, u64)> = self.run(&GET.key(self.key("value", key))).await?;
         Ok(found.map(|(value, ttl)| Entry {
@@ -128,18 +145,17 @@ impl Store for Shared {
     async fn write(
         &self,
         key: &str,
-        when: Condition<'_>,
-        new: Option<(&[u8], Duration)>,
+        condition: Condition<'_>,
+        new: Option<NewValue<'_>>,
     ) -> Result<bool, Error> {
-        let (condition, expected): (_, &[u8]) = match when {
-            Condition::Always => ("always", b""),
-            Condition::Holds(None) => ("absent", b""),
-            Condition::Holds(Some(expected)) => ("equal", expected),
-        };
         let mut script = WRITE.key(self.key("value", key));
-        script.arg(condition).arg(expected);
-        if let Some((value, ttl)) = new {
-            script.arg(value).arg(millis(ttl));
+        match condition {
+            Condition::Always => script.arg("always").arg(""),
+            Condition::Equals(None) => script.arg("absent").arg(""),
+            Condition::Equals(Some(expected)) => script.arg("equal").arg(expected),
+        };
+        if let Some(new) = new {
+            script.arg(new.bytes).arg(millis(new.ttl));
         }
         self.run(&script).await
     }
@@ -148,10 +164,11 @@ impl Store for Shared {
         &self,
         limits: &[Limit<'_>],
         cost: u64,
-        enforce: bool,
+        over_limit: OverLimit,
     ) -> Result<Admission, Error> {
+        let enforce = over_limit == OverLimit::Refuse;
         let mut script = COUNT.arg(cost);
-        script.arg(u8::from(enforce)).arg(SLOTS);
+        script.arg(u8::from(enforce)).arg(SLOTS_PER_WINDOW);
         for limit in limits {
             script
                 .key(self.key("window", limit.key))
@@ -170,26 +187,24 @@ impl Store for Shared {
         &self,
         key: &str,
         field: &str,
-        value: &[u8],
-        ttl: Duration,
-        max: usize,
+        new: NewValue<'_>,
+        max_fields: usize,
     ) -> Result<bool, Error> {
-        self.run(
-            self.on_map(key, "set")
-                .arg(field)
-                .arg(value)
-                .arg(millis(ttl))
-                .arg(max),
-        )
-        .await
+        let mut script = self.map_script(key, "set");
+        script
+            .arg(field)
+            .arg(new.bytes)
+            .arg(millis(new.ttl))
+            .arg(max_fields);
+        self.run(&script).await
     }
 
     async fn delete_field(&self, key: &str, field: &str) -> Result<(), Error> {
-        self.run(self.on_map(key, "delete").arg(field)).await
+        self.run(self.map_script(key, "delete").arg(field)).await
     }
 
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error> {
-        let mut fields: Vec<(String, Vec<u8>)> = self.run(&self.on_map(key, "list")).await?;
+        let mut fields: Vec<(String, Vec<u8>)> = self.run(&self.map_script(key, "list")).await?;
         fields.sort_unstable();
         Ok(fields
             .into_iter()

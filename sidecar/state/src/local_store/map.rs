@@ -1,4 +1,4 @@
-//! A map whose fields expire one by one. `shared/map.lua` is the same on Redis's clock.
+//! A map whose fields expire one by one. `redis_store/map.lua` is the same on Redis's clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,54 +10,59 @@ const FIELD_OVERHEAD: usize = 96;
 
 #[derive(Default)]
 pub(super) struct Map {
-    fields: BTreeMap<String, (Bytes, Instant)>,
+    fields: BTreeMap<String, Field>,
     by_expiry: BTreeSet<(Instant, String)>,
     size: usize,
 }
 
-fn weight(name: &str, value: &[u8]) -> usize {
+struct Field {
+    value: Bytes,
+    expires: Instant,
+}
+
+fn field_size(name: &str, value: &[u8]) -> usize {
     name.len() + value.len() + FIELD_OVERHEAD
 }
 
 impl Map {
     /// Whether `name` is there already, or there are fewer than `max` others.
-    pub fn admits(&self, name: &str, max: usize) -> bool {
+    pub fn has_room_for(&self, name: &str, max: usize) -> bool {
         self.fields.len() < max || self.fields.contains_key(name)
     }
 
     pub fn set(&mut self, name: &str, value: &[u8], expires: Instant) {
         self.remove(name);
-        self.size += weight(name, value);
-        self.fields
-            .insert(name.to_owned(), (Bytes::copy_from_slice(value), expires));
+        self.size += field_size(name, value);
+        let field = Field {
+            value: Bytes::copy_from_slice(value),
+            expires,
+        };
+        self.fields.insert(name.to_owned(), field);
         self.by_expiry.insert((expires, name.to_owned()));
     }
 
     pub fn remove(&mut self, name: &str) {
-        if let Some((name, (value, expires))) = self.fields.remove_entry(name) {
-            self.size -= weight(&name, &value);
-            self.by_expiry.remove(&(expires, name));
+        if let Some((name, field)) = self.fields.remove_entry(name) {
+            self.size -= field_size(&name, &field.value);
+            self.by_expiry.remove(&(field.expires, name));
         }
     }
 
     pub fn remove_expired(&mut self, now: Instant) {
-        while let Some((_, name)) = self
-            .by_expiry
-            .first()
-            .filter(|(expires, _)| *expires <= now)
-            .cloned()
+        while let Some((expires, name)) = self.by_expiry.first()
+            && *expires <= now
         {
+            let name = name.clone();
             self.remove(&name);
         }
     }
 
     /// The fields that have not expired, sorted by name.
     pub fn live(&self, now: Instant) -> Vec<(String, Bytes)> {
-        let live = self
-            .fields
+        self.fields
             .iter()
-            .filter(|(_, (_, expires))| *expires > now);
-        live.map(|(name, (value, _))| (name.clone(), value.clone()))
+            .filter(|(_, field)| field.expires > now)
+            .map(|(name, field)| (name.clone(), field.value.clone()))
             .collect()
     }
 
@@ -72,10 +77,10 @@ impl Map {
 
     /// The size that it would have with `name` set to `value`.
     pub fn size_with(&self, name: &str, value: &[u8]) -> usize {
-        self.size + weight(name, value)
-            - self
-                .fields
-                .get(name)
-                .map_or(0, |(old, _)| weight(name, old))
+        let replaced = self
+            .fields
+            .get(name)
+            .map_or_default(|old| field_size(name, &old.value));
+        self.size + field_size(name, value) - replaced
     }
 }

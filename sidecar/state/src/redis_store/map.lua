@@ -17,7 +17,10 @@ if operation == 'list' then
   return redis.call('HGETALL', values)
 elseif operation == 'delete' then
   return remove(field)
-elseif redis.call('HEXISTS', values, field) == 0 and redis.call('HLEN', values) >= tonumber(max_fields) then
+end
+
+local is_new = redis.call('HEXISTS', values, field) == 0
+if is_new and redis.call('HLEN', values) >= tonumber(max_fields) then
   return 0
 end
 redis.call('HSET', values, field, value)

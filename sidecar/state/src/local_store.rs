@@ -4,33 +4,34 @@ mod map;
 mod table;
 mod window;
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::{
-    map::Map,
-    table::{Row, Table},
-    window::Window,
+use self::map::Map;
+use self::table::{Row, Table};
+use self::window::Window;
+use crate::error::Error;
+use crate::store::{
+    Admission, Condition, Entry, Limit, NewValue, OverLimit, Store, clamp_lifetime,
 };
-use crate::store::{Admission, Condition, Entry, Error, Limit, Store, bounded};
 
-pub(crate) struct Local {
+const MIB: usize = 1 << 20;
+
+pub(crate) struct LocalStore {
     values: Mutex<Table<Bytes>>,
     windows: Mutex<Table<Window>>,
     maps: Mutex<Table<Map>>,
 }
 
-impl Local {
+impl LocalStore {
     pub(crate) fn new(memory_mb: usize) -> Self {
-        let budget = memory_mb.saturating_mul(1 << 20);
+        let budget = memory_mb.saturating_mul(MIB);
         Self {
-            values: Table::new(budget).into(),
-            windows: Table::new(budget).into(),
-            maps: Table::new(budget).into(),
+            values: Mutex::new(Table::new(budget)),
+            windows: Mutex::new(Table::new(budget)),
+            maps: Mutex::new(Table::new(budget)),
         }
     }
 
@@ -47,26 +48,24 @@ impl Local {
         map.remove_expired(now);
         let edited = edit(&mut map, &mut table, now);
         if let Some(expires) = map.expires() {
-            table.put(
-                key,
-                Row {
-                    size: map.size(),
-                    value: map,
-                    expires,
-                    droppable: false,
-                },
-                now,
-            )?;
+            let row = Row {
+                size: map.size(),
+                value: map,
+                expires,
+                evictable: false,
+            };
+            table.put(key, row, now)?;
         }
         edited
     }
 }
 
 #[async_trait]
-impl Store for Local {
+impl Store for LocalStore {
     async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
         let now = Instant::now();
-        Ok(self.values.lock().get(key, now).map(|row| Entry {
+        let values = self.values.lock();
+        Ok(values.get(key, now).map(|row| Entry {
             value: row.value.clone(),
             ttl: row.expires - now,
         }))
@@ -75,33 +74,28 @@ impl Store for Local {
     async fn write(
         &self,
         key: &str,
-        when: Condition<'_>,
-        new: Option<(&[u8], Duration)>,
+        condition: Condition<'_>,
+        new: Option<NewValue<'_>>,
     ) -> Result<bool, Error> {
         let now = Instant::now();
         let mut values = self.values.lock();
-        if let Condition::Holds(expected) = when
+        if let Condition::Equals(expected) = condition
             && values.get(key, now).map(|row| &row.value[..]) != expected
         {
             return Ok(false);
         }
-        match new {
-            Some((value, ttl)) => {
-                let droppable = matches!(when, Condition::Always);
-                let (size, value) = (value.len(), Bytes::copy_from_slice(value));
-                values.put(
-                    key,
-                    Row {
-                        value,
-                        size,
-                        expires: now + bounded(ttl),
-                        droppable,
-                    },
-                    now,
-                )?;
-            }
-            None => drop(values.remove(key)),
-        }
+        let Some(new) = new else {
+            values.remove(key);
+            return Ok(true);
+        };
+        let row = Row {
+            value: Bytes::copy_from_slice(new.bytes),
+            size: new.bytes.len(),
+            expires: now + clamp_lifetime(new.ttl),
+            // A conditional write is a claim, which must last until it expires.
+            evictable: matches!(condition, Condition::Always),
+        };
+        values.put(key, row, now)?;
         Ok(true)
     }
 
@@ -109,32 +103,32 @@ impl Store for Local {
         &self,
         limits: &[Limit<'_>],
         cost: u64,
-        enforce: bool,
+        over_limit: OverLimit,
     ) -> Result<Admission, Error> {
         let mut windows = self.windows.lock();
         let now = Instant::now();
-        let read = |limit: &Limit<'_>| {
-            windows
+        let mut current = Vec::with_capacity(limits.len());
+        let mut longest_wait = None;
+        for limit in limits {
+            let window = windows
                 .get(limit.key, now)
-                .map(|row| row.value.live(now))
-                .unwrap_or_default()
-        };
-        let current: Vec<Window> = limits.iter().map(read).collect();
-        let waits = current
-            .iter()
-            .zip(limits)
-            .filter_map(|(window, limit)| window.wait(limit, cost, now));
-        if enforce && let Some(retry_after) = waits.max() {
+                .map_or_default(|row| row.value.live(now));
+            longest_wait = longest_wait.max(window.wait(limit, cost, now));
+            current.push(window);
+        }
+        if over_limit == OverLimit::Refuse
+            && let Some(retry_after) = longest_wait
+        {
             return Ok(Admission::Refused { retry_after });
         }
         for (mut window, limit) in current.into_iter().zip(limits) {
-            let length = bounded(limit.window);
+            let length = clamp_lifetime(limit.window);
             window.add(cost, length, now);
             let row = Row {
                 size: window.size(),
                 value: window,
                 expires: now + length,
-                droppable: false,
+                evictable: false,
             };
             windows.put(limit.key, row, now)?;
         }
@@ -145,16 +139,15 @@ impl Store for Local {
         &self,
         key: &str,
         field: &str,
-        value: &[u8],
-        ttl: Duration,
-        max: usize,
+        new: NewValue<'_>,
+        max_fields: usize,
     ) -> Result<bool, Error> {
         self.edit_map(key, |map, table, now| {
-            if !map.admits(field, max) {
+            if !map.has_room_for(field, max_fields) {
                 return Ok(false);
             }
-            table.make_room(key, map.size_with(field, value), now)?;
-            map.set(field, value, now + bounded(ttl));
+            table.make_room(key, map.size_with(field, new.bytes), now)?;
+            map.set(field, new.bytes, now + clamp_lifetime(new.ttl));
             Ok(true)
         })
     }
@@ -168,11 +161,7 @@ impl Store for Local {
 
     async fn fields(&self, key: &str) -> Result<Vec<(String, Bytes)>, Error> {
         let now = Instant::now();
-        Ok(self
-            .maps
-            .lock()
-            .get(key, now)
-            .map(|row| row.value.live(now))
-            .unwrap_or_default())
+        let maps = self.maps.lock();
+        Ok(maps.get(key, now).map_or_default(|row| row.value.live(now)))
     }
 }

@@ -3,14 +3,12 @@
 //! A cache crate would not do: it may evict any row, and an evicted idempotency key is a duplicated
 //! write.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::store::Error;
+use crate::error::Error;
 
 /// What one row costs beyond its key and value.
 const ROW_OVERHEAD: usize = 192;
@@ -23,7 +21,7 @@ pub(super) struct Row<T> {
     pub size: usize,
     pub expires: Instant,
     /// Whether the row may be dropped early to make room.
-    pub droppable: bool,
+    pub evictable: bool,
 }
 
 pub(super) struct Table<T> {
@@ -31,10 +29,15 @@ pub(super) struct Table<T> {
     budget: usize,
 }
 
+/// Keys, with the first to expire in front.
+type ExpiryQueue = BTreeSet<(Instant, Arc<str>)>;
+
 struct Family<T> {
     rows: HashMap<Arc<str>, Row<T>>,
-    /// Keys by expiry: the rows that must be kept, then the droppable ones.
-    queues: [BTreeSet<(Instant, Arc<str>)>; 2],
+    /// The keys of the rows that must be kept.
+    pinned: ExpiryQueue,
+    /// The keys of the other rows.
+    evictable: ExpiryQueue,
     used: usize,
 }
 
@@ -42,7 +45,7 @@ fn family_of(key: &str) -> &str {
     key.split_once(':').map_or_default(|(family, _)| family)
 }
 
-fn weight(key: &str, size: usize) -> usize {
+fn row_size(key: &str, size: usize) -> usize {
     key.len() + size + ROW_OVERHEAD
 }
 
@@ -70,23 +73,19 @@ impl<T> Table<T> {
     /// Stores the row, or leaves the present one in place if there is no room.
     pub fn put(&mut self, key: &str, row: Row<T>, now: Instant) -> Result<(), Error> {
         self.make_room(key, row.size, now)?;
-        let family = self.family(key);
-        family.remove(key);
-        let key: Arc<str> = key.into();
-        family.used += weight(&key, row.size);
-        family.queues[usize::from(row.droppable)].insert((row.expires, key.clone()));
-        family.rows.insert(key, row);
+        self.family(key).insert(key, row);
         Ok(())
     }
 
     /// Clears away what it may until a row of `size` fits under `key`.
     pub fn make_room(&mut self, key: &str, size: usize, now: Instant) -> Result<(), Error> {
-        let (budget, family) = (self.budget, self.family(key));
+        let budget = self.budget;
+        let family = self.family(key);
         for _ in 0..SWEPT_PER_WRITE {
             family.remove_expired(now);
         }
-        while family.used_without(key) + weight(key, size) > budget {
-            if !family.remove_expired(now) && !family.remove_droppable() {
+        while family.used_without(key) + row_size(key, size) > budget {
+            if !family.remove_expired(now) && !family.evict() {
                 return Err(Error::Full);
             }
         }
@@ -104,38 +103,63 @@ impl<T> Family<T> {
     fn new() -> Self {
         Self {
             rows: HashMap::new(),
-            queues: Default::default(),
+            pinned: ExpiryQueue::new(),
+            evictable: ExpiryQueue::new(),
             used: 0,
         }
     }
 
     fn used_without(&self, key: &str) -> usize {
-        self.used - self.rows.get(key).map_or(0, |row| weight(key, row.size))
+        self.used
+            - self
+                .rows
+                .get(key)
+                .map_or_default(|row| row_size(key, row.size))
+    }
+
+    fn queue_of(&mut self, row: &Row<T>) -> &mut ExpiryQueue {
+        if row.evictable {
+            &mut self.evictable
+        } else {
+            &mut self.pinned
+        }
+    }
+
+    fn insert(&mut self, key: &str, row: Row<T>) {
+        self.remove(key);
+        let key: Arc<str> = key.into();
+        self.used += row_size(&key, row.size);
+        self.queue_of(&row).insert((row.expires, key.clone()));
+        self.rows.insert(key, row);
     }
 
     fn remove(&mut self, key: &str) -> Option<T> {
         let (key, row) = self.rows.remove_entry(key)?;
-        self.used -= weight(&key, row.size);
-        self.queues[usize::from(row.droppable)].remove(&(row.expires, key));
+        self.used -= row_size(&key, row.size);
+        self.queue_of(&row).remove(&(row.expires, key));
         Some(row.value)
     }
 
+    /// Removes one row that has expired, and says whether there was any.
     fn remove_expired(&mut self, now: Instant) -> bool {
-        let expired = self
-            .queues
-            .iter()
-            .filter_map(BTreeSet::first)
-            .find(|(expires, _)| *expires <= now)
-            .cloned();
-        expired.map(|(_, key)| self.remove(&key)).is_some()
+        let mut fronts = self
+            .pinned
+            .first()
+            .into_iter()
+            .chain(self.evictable.first());
+        let Some((_, key)) = fronts.find(|(expires, _)| *expires <= now).cloned() else {
+            return false;
+        };
+        self.remove(&key);
+        true
     }
 
-    fn remove_droppable(&mut self) -> bool {
-        let [_, droppable] = &self.queues;
-        droppable
-            .first()
-            .cloned()
-            .map(|(_, key)| self.remove(&key))
-            .is_some()
+    /// Removes the evictable row that is nearest to expiry, and says whether there was any.
+    fn evict(&mut self) -> bool {
+        let Some((_, key)) = self.evictable.first().cloned() else {
+            return false;
+        };
+        self.remove(&key);
+        true
     }
 }
