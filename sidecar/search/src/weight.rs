@@ -17,7 +17,8 @@ const ENOUGH_KNOWN_TERMS: f32 = 0.4;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
-    expecting = "`adaptive`, `rrf`, BM25's share from 0 to 1, or a map of base, term_density, clarity and intent_entropy"
+    expecting = "`adaptive`, `rrf`, BM25's share from 0 to 1, or a map of base, \
+                 term_density, clarity and intent_entropy"
 )]
 pub enum Weight {
     /// A method by name.
