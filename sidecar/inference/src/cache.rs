@@ -2,8 +2,8 @@
 //! again.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
+use std::fs::{DirEntry, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,9 +15,9 @@ use signalbox_runtime::Progress;
 /// Part of every key. Raise it when the layout of the entries changes.
 const FORMAT: u32 = 1;
 /// Past this many bytes, the entries that were used longest ago are removed.
-const CAPACITY: u64 = 1 << 30;
+const CAPACITY_BYTES: u64 = 1 << 30;
 /// How many texts are computed between two steps of the progress bar. It keeps sixteen cores busy.
-const BATCH: usize = 256;
+const BATCH_SIZE: usize = 256;
 
 /// One folder of the cache, with a capacity of its own. Its methods block.
 pub struct DiskCache {
@@ -40,8 +40,13 @@ impl DiskCache {
         inputs: &impl Serialize,
         compute: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        let path = self.path(inputs);
-        read(&path).map_or_else(|| compute().inspect(|value| self.write(&path, value)), Ok)
+        let path = self.entry_path(inputs);
+        if let Some(value) = read_entry(&path) {
+            return Ok(value);
+        }
+        let value = compute()?;
+        self.store(&path, &value);
+        Ok(value)
     }
 
     /// A `model`'s vector for each text. Those of the last call with this `purpose` are not
@@ -53,8 +58,8 @@ impl DiskCache {
         texts: &[&str],
         compute: impl Fn(&[&str]) -> Result<Vec<Vec<f32>>, E>,
     ) -> Result<Vec<Vec<f32>>, E> {
-        let path = self.path(&(model, purpose));
-        let mut known: HashMap<String, Vec<f32>> = read(&path).unwrap_or_default();
+        let path = self.entry_path(&(model, purpose));
+        let mut known: HashMap<String, Vec<f32>> = read_entry(&path).unwrap_or_default();
         let mut missing: Vec<&str> = texts
             .iter()
             .copied()
@@ -63,40 +68,29 @@ impl DiskCache {
         missing.sort_unstable();
         missing.dedup();
         let progress = Progress::items(format!("{}: encoding {purpose}", self.name), missing.len());
-        for batch in missing.chunks(BATCH) {
-            known.extend(
-                batch
-                    .iter()
-                    .map(|&text| text.to_owned())
-                    .zip(compute(batch)?),
-            );
+        for batch in missing.chunks(BATCH_SIZE) {
+            for (&text, vector) in batch.iter().zip(compute(batch)?) {
+                known.insert(text.to_owned(), vector);
+            }
             progress.advance(batch.len());
         }
         if !missing.is_empty() {
-            self.write(
-                &path,
-                &texts
-                    .iter()
-                    .map(|&text| (text, &known[text]))
-                    .collect::<HashMap<_, _>>(),
-            );
+            // Only this call's texts are kept, so that the entry does not grow with every edit.
+            let current: HashMap<_, _> = texts.iter().map(|&text| (text, &known[text])).collect();
+            self.store(&path, &current);
         }
         Ok(texts.iter().map(|&text| known[text].clone()).collect())
     }
 
-    fn path(&self, inputs: &impl Serialize) -> PathBuf {
-        let key = postcard::to_stdvec(&(FORMAT, env!("CARGO_PKG_VERSION"), inputs))
-            .expect("keys are plain data");
+    fn entry_path(&self, inputs: &impl Serialize) -> PathBuf {
+        let key = (FORMAT, env!("CARGO_PKG_VERSION"), inputs);
+        let key = postcard::to_stdvec(&key).expect("keys are plain data");
         self.folder.join(blake3::hash(&key).to_hex().as_str())
     }
 
     /// A cache that cannot be written costs time, which is no reason to refuse a config.
-    fn write(&self, path: &Path, value: &impl Serialize) {
-        let content = postcard::to_stdvec(value).expect("entries are plain data");
-        let checksum = blake3::hash(&content);
-        if let Err(error) =
-            write_atomically(path, checksum.as_slice().chain(&*content)).and_then(|()| self.evict())
-        {
+    fn store(&self, path: &Path, value: &impl Serialize) {
+        if let Err(error) = write_entry(path, value).and_then(|()| self.evict()) {
             tracing::warn!(
                 "cannot update the cache in {}: {error}",
                 self.folder.display()
@@ -104,34 +98,56 @@ impl DiskCache {
         }
     }
 
-    fn evict(&self) -> std::io::Result<()> {
-        let entries = std::fs::read_dir(&self.folder)?
-            .flatten()
-            .filter_map(|entry| {
-                let metadata = entry.metadata().ok()?;
-                Some((metadata.modified().ok()?, metadata.len(), entry.path()))
-            });
-        let mut entries: Vec<_> = entries.collect();
+    /// Removes the entries that were used longest ago, until the rest fit.
+    fn evict(&self) -> io::Result<()> {
+        let listing = std::fs::read_dir(&self.folder)?.flatten();
+        let mut entries: Vec<_> = listing.filter_map(EntryFile::inspect).collect();
         entries.sort();
-        let mut kept = 0;
-        for (_, size, path) in entries.into_iter().rev() {
-            kept += size;
-            if kept > CAPACITY {
-                std::fs::remove_file(path)?;
+        let mut total_bytes = 0;
+        for entry in entries.into_iter().rev() {
+            total_bytes += entry.bytes;
+            if total_bytes > CAPACITY_BYTES {
+                std::fs::remove_file(entry.path)?;
             }
         }
         Ok(())
     }
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+/// Sorts by its last use.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct EntryFile {
+    last_used: SystemTime,
+    bytes: u64,
+    path: PathBuf,
+}
+
+impl EntryFile {
+    fn inspect(entry: DirEntry) -> Option<Self> {
+        let metadata = entry.metadata().ok()?;
+        Some(Self {
+            last_used: metadata.modified().ok()?,
+            bytes: metadata.len(),
+            path: entry.path(),
+        })
+    }
+}
+
+/// An entry is a checksum, and then the value in postcard's encoding.
+fn write_entry(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let content = postcard::to_stdvec(value).expect("entries are plain data");
+    let checksum = blake3::hash(&content);
+    write_atomically(path, checksum.as_slice().chain(content.as_slice()))
+}
+
+fn read_entry<T: DeserializeOwned>(path: &Path) -> Option<T> {
     let bytes = std::fs::read(path).ok()?;
-    let (_, content) = bytes
-        .split_at_checked(blake3::OUT_LEN)
-        .filter(|(sum, it)| blake3::hash(it) == **sum)?;
-    // A read-only cache is still a cache.
-    File::open(path)
-        .and_then(|file| file.set_modified(SystemTime::now()))
-        .ok();
+    let (checksum, content) = bytes.split_at_checked(blake3::OUT_LEN)?;
+    if blake3::hash(content) != *checksum {
+        tracing::debug!(path = %path.display(), "ignoring a damaged cache entry");
+        return None;
+    }
+    // The time records the use, for eviction. Failure is fine: a read-only cache is still a cache.
+    let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
     postcard::from_bytes(content).ok()
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::ModelSource;
 use serde::Deserialize;
 use signalbox_files::{FileError, read_text};
 
-use crate::model::{Lane, Layers, Transformer};
-use crate::{Error, Result, Runtime};
+use crate::error::{Error, Result};
+use crate::hub::ModelSource;
+use crate::model::{Layers, ModelOptions, Transformer, Workload};
+use crate::runtime::Runtime;
 
 const MAX_TOKENS: usize = 128;
 
@@ -19,7 +20,6 @@ struct ModelConfig {
 
 /// A model that gives a text one logit for each of its labels. Its methods block.
 pub struct Classifier {
-    name: String,
     model: Transformer,
     labels: Vec<String>,
     fingerprint: String,
@@ -32,27 +32,19 @@ impl Classifier {
         let path = source.file("config.json")?;
         let config: ModelConfig = serde_json::from_str(&read_text(&path)?)
             .map_err(|cause| FileError::new(&path, cause))?;
-        let model = Transformer::open(
-            name,
-            &source,
+        let options = ModelOptions {
             file,
-            Some(Runtime::Tract),
-            MAX_TOKENS,
-            Layers::Last,
-        )?;
-        let mut identity = blake3::Hasher::new();
-        for file in &model.files {
-            identity.update_reader(std::fs::File::open(file)?)?;
-        }
-        let (labels, fingerprint) = (
-            config.id2label.into_values().collect(),
-            identity.finalize().to_string(),
-        );
+            runtime: Some(Runtime::Tract),
+            max_tokens: MAX_TOKENS,
+            layers: Layers::Last,
+        };
+        let model = Transformer::open(name, &source, options)?;
+        let mut hasher = blake3::Hasher::new();
+        model.hash_files(&mut hasher)?;
         let classifier = Self {
-            name: name.to_owned(),
             model,
-            labels,
-            fingerprint,
+            labels: config.id2label.into_values().collect(),
+            fingerprint: hasher.finalize().to_string(),
         };
         classifier.logits("warm up")?;
         Ok(classifier)
@@ -60,14 +52,14 @@ impl Classifier {
 
     /// The text's logit for each label.
     pub fn logits(&self, text: &str) -> Result<Vec<f32>> {
-        let logits = self.model.run(text, None, Lane::Query)?.values;
+        let logits = self.model.run(text, None, Workload::Query)?.values;
         if logits.len() != self.labels.len() {
             let cause = format!(
                 "it is no text classifier: it gave {} scores for {} labels",
                 logits.len(),
                 self.labels.len()
             );
-            return Err(Error::model(&self.name, cause));
+            return Err(Error::model(self.model.name(), cause));
         }
         Ok(logits)
     }

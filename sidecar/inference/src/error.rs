@@ -1,3 +1,5 @@
+use std::fmt::Display;
+
 use signalbox_files::FileError;
 
 /// Why a model could not be loaded or run.
@@ -33,10 +35,17 @@ impl Error {
         matches!(self, Self::Unavailable { .. })
     }
 
-    pub(crate) fn model(name: &str, cause: impl std::fmt::Display) -> Self {
+    pub(crate) fn model(name: &str, cause: impl Display) -> Self {
         Self::Model {
             name: name.to_owned(),
             cause: format!("{cause:#}"),
+        }
+    }
+
+    pub(crate) fn unavailable(name: &str, cause: impl Display) -> Self {
+        Self::Unavailable {
+            name: name.to_owned(),
+            cause: cause.to_string(),
         }
     }
 }

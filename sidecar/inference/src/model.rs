@@ -5,18 +5,24 @@
 
 mod middle_layer;
 mod onnx_runtime;
+mod session_pool;
+mod tensors;
+mod tokenizer;
 mod tract;
 
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 
-use crate::ModelSource;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use signalbox_files::FileError;
-use tokenizers::{EncodeOptions, Encoding, Inputs, Override, Tokenizer, TruncationParams};
+use tokenizers::Inputs;
 
-use crate::{Error, Result};
+pub(crate) use self::onnx_runtime::Workload;
+pub(crate) use self::tensors::Output;
+pub(crate) use self::tokenizer::Tokenizer;
+use crate::error::{Error, Result};
+use crate::hub::ModelSource;
+use crate::runtime::Runtime;
 
+/// Where exports put the graph, in order of preference.
 const INT8_FILES: [&str; 3] = [
     "onnx/model_quantized.onnx",
     "onnx/model_quint8_avx2.onnx",
@@ -25,25 +31,7 @@ const INT8_FILES: [&str; 3] = [
 const FLOAT_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 /// No real text needs more bytes than this for one token, so the rest is cut before it is
 /// tokenized.
-const BYTES_PER_TOKEN: usize = 32;
-
-/// What runs a local model.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Runtime {
-    /// ONNX Runtime, from `SIGNALBOX_ONNXRUNTIME`, the cache's `lib` folder or the system. It runs
-    /// int8 models.
-    OnnxRuntime,
-    /// The built-in engine, which needs no library and is several times slower.
-    Tract,
-}
-
-/// Queries and documents run on separate sessions, so that a build never makes a query wait.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    Query,
-    Document,
-}
+const MAX_BYTES_PER_TOKEN: usize = 32;
 
 /// Which of a model's layers are read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,14 +41,16 @@ pub(crate) enum Layers {
     LastAndMiddle,
 }
 
-/// What a model makes of a sequence.
-pub(crate) struct Output {
-    /// The graph's first output.
-    pub values: Vec<f32>,
-    /// The middle layer's vector of each token, if it is read.
-    pub middle: Option<Vec<f32>>,
-    /// The length of the last axis.
-    pub width: usize,
+/// How a model is loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct ModelOptions<'a> {
+    /// The ONNX file within the model. By default the usual places are searched.
+    pub file: Option<&'a str>,
+    /// By default ONNX Runtime if it is found, and else tract.
+    pub runtime: Option<Runtime>,
+    /// The rest of a longer input is not read.
+    pub max_tokens: usize,
+    pub layers: Layers,
 }
 
 enum Engine {
@@ -70,33 +60,25 @@ enum Engine {
 
 pub(crate) struct Transformer {
     name: String,
-    pub tokenizer: Vocabulary,
+    graph: PathBuf,
+    tokenizer: Tokenizer,
     engine: Engine,
     max_tokens: usize,
-    pub reads_middle_layer: bool,
-    /// The files that decide the model's output.
-    pub files: [PathBuf; 2],
+    reads_middle_layer: bool,
 }
 
 impl Transformer {
-    pub fn open(
-        name: &str,
-        source: &ModelSource,
-        file: Option<&str>,
-        runtime: Option<Runtime>,
-        max_tokens: usize,
-        layers: Layers,
-    ) -> Result<Self> {
-        let environment = match runtime {
-            Some(Runtime::Tract) => None,
-            _ => onnx_runtime::environment(runtime.is_some())
-                .map_err(|cause| Error::model(name, cause))?,
-        };
-        let graph = match file {
+    pub fn open(name: &str, source: &ModelSource, options: ModelOptions<'_>) -> Result<Self> {
+        let environment = onnx_runtime::environment(options.runtime)
+            .map_err(|cause| Error::model(name, cause))?;
+        let graph = match options.file {
             Some(file) => source.file(file)?,
-            None => find_graph(name, source, environment.is_some())?,
+            None if environment.is_some() => {
+                find_graph(name, source, &[&INT8_FILES[..], &FLOAT_FILES].concat())?
+            }
+            None => find_graph(name, source, &FLOAT_FILES)?,
         };
-        let middle = match layers {
+        let middle = match options.layers {
             Layers::Last => None,
             Layers::LastAndMiddle => {
                 middle_layer::find(&graph).map_err(|cause| Error::model(name, cause))?
@@ -104,128 +86,77 @@ impl Transformer {
         };
         let reads_middle_layer = middle.is_some();
         let engine = match environment {
-            Some(environment) => Engine::OnnxRuntime(onnx_runtime::Sessions::new(
-                name,
-                environment,
-                &graph,
-                middle,
-            )),
-            None => Engine::Tract(
-                tract::Plan::load(&graph, middle).map_err(|cause| Error::model(name, cause))?,
-            ),
+            Some(environment) => {
+                let sessions = onnx_runtime::Sessions::new(name, environment, &graph, middle);
+                Engine::OnnxRuntime(sessions)
+            }
+            None => {
+                let plan =
+                    tract::Plan::load(&graph, middle).map_err(|cause| Error::model(name, cause))?;
+                Engine::Tract(plan)
+            }
         };
-        let vocabulary = source.file("tokenizer.json")?;
-        let tokenizer = Vocabulary::read(&vocabulary)?;
         Ok(Self {
             name: name.to_owned(),
-            tokenizer,
+            graph,
+            tokenizer: Tokenizer::open(source)?,
             engine,
-            max_tokens,
+            max_tokens: options.max_tokens,
             reads_middle_layer,
-            files: [graph, vocabulary],
         })
     }
 
     /// Runs the model on a text or a pair of texts, cut to the model's length.
-    pub fn run(&self, first: &str, second: Option<&str>, lane: Lane) -> Result<Output> {
-        let clip = |text: &str| {
-            text[..text.floor_char_boundary(self.max_tokens * BYTES_PER_TOKEN)].to_owned()
-        };
+    pub fn run(&self, first: &str, second: Option<&str>, workload: Workload) -> Result<Output> {
         let input: Inputs = match second {
-            Some(second) => (clip(first), clip(second)).into(),
-            None => clip(first).into(),
+            Some(second) => (self.truncate(first), self.truncate(second)).into(),
+            None => self.truncate(first).into(),
         };
-        let encoding = self.tokenizer.encode(input, Some(self.max_tokens));
-        let encoding = encoding.map_err(|cause| Error::model(&self.name, cause))?;
+        let encoding = self
+            .tokenizer
+            .encode(input, Some(self.max_tokens))
+            .map_err(|cause| Error::model(&self.name, cause))?;
         match &self.engine {
-            Engine::OnnxRuntime(sessions) => sessions.run(&encoding, lane),
+            Engine::OnnxRuntime(sessions) => sessions.run(&encoding, workload),
             Engine::Tract(plan) => plan
                 .run(&encoding)
                 .map_err(|cause| Error::model(&self.name, cause)),
         }
     }
+
+    fn truncate(&self, text: &str) -> String {
+        let end = text.floor_char_boundary(self.max_tokens * MAX_BYTES_PER_TOKEN);
+        text[..end].to_owned()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    pub fn reads_middle_layer(&self) -> bool {
+        self.reads_middle_layer
+    }
+
+    /// Feeds `hasher` the files that decide the model's output.
+    pub fn hash_files(&self, hasher: &mut blake3::Hasher) -> Result<()> {
+        hasher.update_reader(File::open(&self.graph)?)?;
+        hasher.update_reader(File::open(&self.tokenizer.path)?)?;
+        Ok(())
+    }
 }
 
-fn find_graph(name: &str, source: &ModelSource, int8: bool) -> Result<PathBuf> {
-    let candidates: Vec<&str> = INT8_FILES
-        .into_iter()
-        .filter(|_| int8)
-        .chain(FLOAT_FILES)
-        .collect();
-    for candidate in &candidates {
+/// The first of the `candidates` that the model has.
+fn find_graph(name: &str, source: &ModelSource, candidates: &[&str]) -> Result<PathBuf> {
+    for candidate in candidates {
         if let Some(path) = source.optional_file(candidate)? {
             return Ok(path);
         }
     }
-    Err(Error::model(
-        name,
-        format!(
-            "it has none of {}; export it to ONNX, or set `file`",
-            candidates.join(", ")
-        ),
-    ))
-}
-
-/// The values that a graph's input of this name takes.
-fn input_values(name: &str, encoding: &Encoding) -> Vec<i64> {
-    match (name, encoding.type_ids()) {
-        ("attention_mask", _) => vec![1; encoding.len()],
-        ("token_type_ids", Some(types)) => types.iter().map(|&kind| kind.into()).collect(),
-        ("token_type_ids", None) => vec![0; encoding.len()],
-        ("position_ids", _) => (0..).take(encoding.len()).collect(),
-        _ => encoding.ids().iter().map(|&id| id.into()).collect(),
-    }
-}
-
-/// A tokenizer that ignores the padding and truncation saved with it, and reads `[SEP]` in a text
-/// as text.
-pub(crate) struct Vocabulary(Tokenizer);
-
-impl Vocabulary {
-    pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self(
-            tokenizers::from_file(path).map_err(|cause| FileError::new(path, cause))?,
-        ))
-    }
-
-    /// With a `limit`, the model's input, special tokens included; without one, the bare tokens of
-    /// the whole text.
-    fn encode(&self, input: Inputs, limit: Option<usize>) -> tokenizers::Result<Encoding> {
-        let mut options = EncodeOptions::no_specials()
-            .with_encode_special_tokens(true)
-            .without_padding();
-        options.truncation = Override::Off;
-        if let Some(limit) = limit {
-            let mut truncation = TruncationParams::default();
-            truncation.max_length = limit;
-            options = options
-                .with_add_special_tokens(true)
-                .with_truncation(truncation);
-        }
-        self.0
-            .encode(input, &options)
-            .wait()?
-            .pop()
-            .ok_or_else(|| "the tokenizer returned nothing".into())
-    }
-
-    /// The text's tokens, or its bytes, which are never fewer, if it cannot be tokenized.
-    pub fn count(&self, text: &str) -> usize {
-        self.encode(text.into(), None)
-            .map_or(text.len(), |encoding| encoding.len())
-    }
-
-    /// English vocabularies turn most Chinese characters into the unknown token, or into several
-    /// bytes each.
-    pub fn reads_chinese(&self) -> bool {
-        const PROBE: &str = "请问如何配置网关的限流规则并查询订单退款进度";
-        let unknown = ["[UNK]", "<unk>"].map(|token| self.0.token_to_id(token));
-        self.encode(PROBE.into(), None).is_ok_and(|encoding| {
-            encoding.len() <= PROBE.chars().count() + 1
-                && encoding
-                    .ids()
-                    .iter()
-                    .all(|&id| !unknown.contains(&Some(id)))
-        })
-    }
+    let candidates = candidates.join(", ");
+    let cause = format!("it has none of {candidates}; export it to ONNX, or set `file`");
+    Err(Error::model(name, cause))
 }

@@ -1,9 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use signalbox_files::Secret;
+use signalbox_files::{NameOr, Secret};
 
-use crate::Runtime;
-use signalbox_files::NameOr;
+use crate::runtime::Runtime;
 
 /// The embedder that is used unless the config names another. It reads English only.
 pub const DEFAULT_MODEL: &str = "Xenova/all-MiniLM-L6-v2";

@@ -3,27 +3,25 @@
 use std::path::Path;
 
 use prost::Message;
-use tract_onnx::pb::{GraphProto, ModelProto, ValueInfoProto};
+use tract_onnx::pb::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use tract_onnx::prelude::{Framework, TractResult};
 
 /// The name of the tensor that leaves the first half of the layers, in a model of BERT's family.
 pub fn find(graph: &Path) -> TractResult<Option<String>> {
-    let nodes = tract_onnx::onnx()
-        .proto_model_for_path(graph)?
-        .graph
-        .unwrap_or_default()
-        .node;
-    // Exporters name nodes as they please, but keep the names of the weights.
-    let ends_layer = |weight: &String| {
-        weight.ends_with(".output.LayerNorm.bias") && !weight.contains(".attention.output.")
-    };
-    let layers: Vec<_> = nodes
-        .iter()
-        .filter(|node| node.input.iter().any(ends_layer))
-        .collect();
-    Ok(layers[..layers.len() / 2]
+    let model = tract_onnx::onnx().proto_model_for_path(graph)?;
+    let nodes = model.graph.unwrap_or_default().node;
+    let layer_ends: Vec<&NodeProto> = nodes.iter().filter(|node| ends_layer(node)).collect();
+    let first_half = &layer_ends[..layer_ends.len() / 2];
+    Ok(first_half
         .last()
         .and_then(|node| node.output.first().cloned()))
+}
+
+/// Exporters name nodes as they please, but keep the names of the weights.
+fn ends_layer(node: &NodeProto) -> bool {
+    node.input.iter().any(|weight| {
+        weight.ends_with(".output.LayerNorm.bias") && !weight.contains(".attention.output.")
+    })
 }
 
 /// The graph's file, with `tensor` as one more output.

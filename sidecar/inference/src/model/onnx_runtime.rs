@@ -1,67 +1,87 @@
+//! Runs a graph under ONNX Runtime, which is loaded as a shared library.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use ort::environment::Environment;
 use ort::session::Session;
 use ort::value::Tensor;
-use parking_lot::{Condvar, Mutex};
+use signalbox_files::cache_dir;
 use tokenizers::Encoding;
 
-use super::{Lane, Output, input_values, middle_layer};
-use crate::{Error, Result, cores};
+use super::middle_layer;
+use super::session_pool::{SessionPool, Slot};
+use super::tensors::{Output, input_values};
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 
-const VARIABLE: &str = "SIGNALBOX_ONNXRUNTIME";
+const LIBRARY_VARIABLE: &str = "SIGNALBOX_ONNXRUNTIME";
 /// Where a graph that is loaded from memory finds weights that are in files of their own.
 const EXTERNAL_WEIGHTS_FOLDER: &str = "session.model_external_initializers_file_folder_path";
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-fn named_library() -> Option<PathBuf> {
-    std::env::var_os(VARIABLE)
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from)
-}
+/// The process's ONNX Runtime, or nothing if tract is to be used. Its absence is an error only if
+/// it was asked for.
+pub fn environment(requested: Option<Runtime>) -> Result<Option<Environment>, String> {
+    static LOADED: LazyLock<Result<Environment, String>> = LazyLock::new(load_library);
 
-/// The process's ONNX Runtime. Its absence is an error only if it was asked for.
-pub fn environment(required: bool) -> Result<Option<Environment>, String> {
-    static LOADED: LazyLock<Result<Environment, String>> = LazyLock::new(|| {
-        let name = format!(
-            "{}onnxruntime{}",
-            std::env::consts::DLL_PREFIX,
-            std::env::consts::DLL_SUFFIX
-        );
-        let cached =
-            Some(signalbox_files::cache_dir().join("lib").join(&name)).filter(|path| path.exists());
-        let library = named_library().or(cached).unwrap_or_else(|| name.into());
-        let builder = ort::init_from(library).map_err(|error| error.to_string())?;
-        builder
-            .with_telemetry(false)
-            .build()
-            .map_err(|error| error.to_string())
-    });
+    if requested == Some(Runtime::Tract) {
+        return Ok(None);
+    }
     match &*LOADED {
         Ok(environment) => Ok(Some(environment.clone())),
-        Err(cause) if required || named_library().is_some() => Err(format!(
-            "cannot load ONNX Runtime ({cause}); run `signalbox setup`, or set {VARIABLE} to its path"
+        Err(cause) if requested.is_some() || configured_library().is_some() => Err(format!(
+            "cannot load ONNX Runtime ({cause}); run `signalbox setup`, or set \
+             {LIBRARY_VARIABLE} to its path"
         )),
         Err(_) => {
             tracing::warn!(
-                "ONNX Runtime was not found, so models run under tract, which is slower; run `signalbox setup`"
+                "ONNX Runtime was not found, so models run under tract, which is slower; run \
+                 `signalbox setup`"
             );
             Ok(None)
         }
     }
 }
 
-/// Single-threaded sessions of one graph, made on demand: at most one a core in each lane.
+fn load_library() -> Result<Environment, String> {
+    let library = configured_library().unwrap_or_else(default_library);
+    let builder = ort::init_from(library).map_err(|error| error.to_string())?;
+    builder
+        .with_telemetry(false)
+        .build()
+        .map_err(|error| error.to_string())
+}
+
+fn configured_library() -> Option<PathBuf> {
+    std::env::var_os(LIBRARY_VARIABLE)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+}
+
+/// The library in the cache, or else its bare name, which the system's loader looks up.
+fn default_library() -> PathBuf {
+    let name = format!("{DLL_PREFIX}onnxruntime{DLL_SUFFIX}");
+    let cached = cache_dir().join("lib").join(&name);
+    if cached.exists() { cached } else { name.into() }
+}
+
+/// Queries and documents run on separate sessions, so that a build never makes a query wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Workload {
+    Query,
+    Document,
+}
+
+/// Single-threaded sessions of one graph, made on demand: at most one a core for each workload.
 pub struct Sessions {
     name: String,
     environment: Environment,
     graph: PathBuf,
     /// The tensor that is read beside the first output.
     middle: Option<String>,
-    queries: Pool,
-    documents: Pool,
+    queries: SessionPool,
+    documents: SessionPool,
 }
 
 impl Sessions {
@@ -71,36 +91,33 @@ impl Sessions {
             environment,
             graph: graph.to_owned(),
             middle,
-            queries: Pool::new(),
-            documents: Pool::new(),
+            queries: SessionPool::new(),
+            documents: SessionPool::new(),
         }
     }
 
-    pub fn run(&self, encoding: &Encoding, lane: Lane) -> Result<Output> {
-        let pool = if lane == Lane::Query {
-            &self.queries
-        } else {
-            &self.documents
+    pub fn run(&self, encoding: &Encoding, workload: Workload) -> Result<Output> {
+        let pool = match workload {
+            Workload::Query => &self.queries,
+            Workload::Document => &self.documents,
         };
-        let busy = || Error::Unavailable {
-            name: self.name.clone(),
-            cause: "every session is busy".to_owned(),
+        let Some(mut slot) = pool.acquire() else {
+            return Err(Error::unavailable(&self.name, "every session is busy"));
         };
-        let mut slot = pool.take().ok_or_else(busy)?;
         let output = self.run_in(&mut slot, encoding);
-        pool.put_back(slot);
+        pool.release(slot);
         output.map_err(|cause| Error::model(&self.name, cause))
     }
 
-    fn run_in(&self, slot: &mut Option<Session>, encoding: &Encoding) -> ort::Result<Output> {
+    fn run_in(&self, slot: &mut Slot, encoding: &Encoding) -> ort::Result<Output> {
         let session = match slot {
             Some(session) => session,
-            None => slot.insert(self.open()?),
+            None => slot.insert(self.open_session()?),
         };
         let mut inputs = Vec::new();
         for input in session.inputs() {
-            let tensor =
-                Tensor::from_array(([1, encoding.len()], input_values(input.name(), encoding)))?;
+            let values = input_values(input.name(), encoding);
+            let tensor = Tensor::from_array(([1, encoding.len()], values))?;
             inputs.push((input.name().to_owned(), tensor));
         }
         let outputs = session.run(inputs)?;
@@ -109,17 +126,21 @@ impl Sessions {
             .next()
             .ok_or_else(|| ort::Error::new("the graph has no output"))?;
         let (shape, values) = first.try_extract_tensor::<f32>()?;
-        let middle = self.middle.as_ref().and_then(|name| outputs.get(name));
+        let middle = match self.middle.as_ref().and_then(|name| outputs.get(name)) {
+            Some(tensor) => {
+                let (_, values) = tensor.try_extract_tensor::<f32>()?;
+                Some(values.to_vec())
+            }
+            None => None,
+        };
         Ok(Output {
             values: values.to_vec(),
-            middle: middle
-                .map(|it| it.try_extract_tensor().map(|(_, values)| values.to_vec()))
-                .transpose()?,
+            middle,
             width: shape.last().map_or(1, |&width| width as usize),
         })
     }
 
-    fn open(&self) -> ort::Result<Session> {
+    fn open_session(&self) -> ort::Result<Session> {
         let mut builder = Session::builder(&self.environment)?.with_intra_threads(1)?;
         let Some(middle) = &self.middle else {
             return builder.commit_from_file(&self.graph);
@@ -130,36 +151,5 @@ impl Sessions {
         builder
             .with_config_entry(EXTERNAL_WEIGHTS_FOLDER, folder)?
             .commit_from_memory(&graph)
-    }
-}
-
-/// A stack of slots, so that the warmest session is used first and an empty slot is filled only
-/// under load.
-struct Pool {
-    idle: Mutex<Vec<Option<Session>>>,
-    freed: Condvar,
-}
-
-impl Pool {
-    fn new() -> Self {
-        Self {
-            idle: Mutex::new((0..cores()).map(|_| None).collect()),
-            freed: Condvar::new(),
-        }
-    }
-
-    fn take(&self) -> Option<Option<Session>> {
-        let mut idle = self.idle.lock();
-        self.freed.wait_while_until(
-            &mut idle,
-            |idle| idle.is_empty(),
-            Instant::now() + LONGEST_WAIT,
-        );
-        idle.pop()
-    }
-
-    fn put_back(&self, slot: Option<Session>) {
-        self.idle.lock().push(slot);
-        self.freed.notify_one();
     }
 }

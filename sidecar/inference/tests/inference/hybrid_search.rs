@@ -8,10 +8,10 @@ fn index_of(entries: &[(&'static str, &str)]) -> Index {
     let embedder = default_embedder();
     let texts: Vec<&str> = entries.iter().map(|(_, text)| *text).collect();
     let vectors = embedder.embed_documents(&texts).unwrap();
-    let rows = entries
-        .iter()
-        .zip(vectors)
-        .map(|((id, text), vector)| (*id, text.to_string(), vector));
+    let mut rows = Vec::new();
+    for (&(id, text), vector) in entries.iter().zip(vectors) {
+        rows.push((id, text.to_owned(), vector));
+    }
     SmallIndex::new(embedder.dimensions(), rows).unwrap()
 }
 
@@ -23,9 +23,8 @@ fn search(
 ) -> Vec<(&'static str, Scored)> {
     let embedder = default_embedder();
     let vector = embedder.embed_query(query).unwrap();
-    let hits = index
-        .search(embedder.probe(query, &vector, k).unwrap(), allow)
-        .unwrap();
+    let probe = embedder.probe(query, &vector, k).unwrap();
+    let hits = index.search(probe, allow).unwrap();
     hits.into_iter().map(|(id, scored)| (*id, scored)).collect()
 }
 
@@ -56,7 +55,8 @@ fn meaning_identifiers_and_chinese_each_find_their_text() {
         ("桶", "limits"),
         (r#"snapshot: {0} -x "open"#, "snapshot"),
     ] {
-        assert_eq!(search(&index, query, 1, |_| true)[0].0, expected, "{query}");
+        let (best, _) = search(&index, query, 1, |_| true)[0];
+        assert_eq!(best, expected, "{query}");
     }
 }
 
@@ -64,19 +64,14 @@ fn meaning_identifiers_and_chinese_each_find_their_text() {
 fn only_allowed_ids_come_back() {
     let index = handbook();
     let hits = search(&index, "ORA-01555", 3, |id| *id == "refund");
-    assert_eq!(
-        hits.iter().map(|(id, _)| *id).collect::<Vec<_>>(),
-        ["refund"]
-    );
+    let ids: Vec<&str> = hits.iter().map(|(id, _)| *id).collect();
+    assert_eq!(ids, ["refund"]);
     assert!(search(&index, "ORA-01555", 3, |_| false).is_empty());
 }
 
 #[test]
 fn an_empty_index_and_an_empty_query_are_not_errors() {
     assert!(search(&index_of(&[]), "a b", 3, |_| true).is_empty());
-    assert!(
-        search(&handbook(), "", 3, |_| true)
-            .iter()
-            .all(|(_, scored)| scored.score.is_finite())
-    );
+    let hits = search(&handbook(), "", 3, |_| true);
+    assert!(hits.iter().all(|(_, scored)| scored.score.is_finite()));
 }
