@@ -2,7 +2,7 @@
 
 mod seed;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,6 +14,10 @@ use signalbox_files::write_atomically;
 pub use self::seed::with_seed;
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+/// The file that proxies look for in the image's layer.
+const MODULE_FILE: &str = "plugin.wasm";
 
 /// The SHA-256 digest of `content`, in lower-case hex.
 pub fn sha256(content: &[u8]) -> String {
@@ -25,45 +29,55 @@ pub fn sha256(content: &[u8]) -> String {
 
 /// Writes an image layout and returns its manifest's digest, which depends on nothing but `module`.
 pub fn write_layout(folder: &Path, module: &[u8], tag: &str) -> Result<String> {
-    let write = |name: &str, content: &[u8]| {
-        let path = folder.join(name);
-        write_atomically(&path, content).with_context(|| format!("cannot write {}", path.display()))
-    };
-    let blob = |kind: &str, content: &[u8]| -> Result<Value> {
-        let hash = sha256(content);
-        write(&format!("blobs/sha256/{hash}"), content)?;
-        Ok(json!({"mediaType": kind, "digest": format!("sha256:{hash}"), "size": content.len()}))
-    };
     let archive = archive(module)?;
-    let mut layer = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    layer.write_all(&archive)?;
-    let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&archive))]});
     // Istio asks a registry for this platform, whatever the node's own.
-    let config = json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": rootfs});
+    let config = json!({
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&archive))]},
+    });
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST_TYPE,
-        "config": blob("application/vnd.oci.image.config.v1+json", config.to_string().as_bytes())?,
-        "layers": [blob("application/vnd.oci.image.layer.v1.tar+gzip", &layer.finish()?)?],
+        "config": write_blob(folder, CONFIG_TYPE, config.to_string().as_bytes())?,
+        "layers": [write_blob(folder, LAYER_TYPE, &gzip(&archive)?)?],
     });
-    let mut entry = blob(MANIFEST_TYPE, manifest.to_string().as_bytes())?;
-    entry["annotations"] = json!({"org.opencontainers.image.ref.name": tag});
-    write("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-    write(
-        "index.json",
-        json!({"schemaVersion": 2, "manifests": [entry]})
-            .to_string()
-            .as_bytes(),
-    )?;
-    Ok(entry["digest"].as_str().unwrap_or_default().to_owned())
+    let mut descriptor = write_blob(folder, MANIFEST_TYPE, manifest.to_string().as_bytes())?;
+    descriptor["annotations"] = json!({"org.opencontainers.image.ref.name": tag});
+
+    let index = json!({"schemaVersion": 2, "manifests": [descriptor]});
+    write_file(folder, "oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+    write_file(folder, "index.json", index.to_string().as_bytes())?;
+    Ok(descriptor["digest"].as_str().unwrap_or_default().to_owned())
 }
 
-fn archive(module: &[u8]) -> std::io::Result<Vec<u8>> {
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
+/// Stores `content` under its digest, and returns its descriptor.
+fn write_blob(folder: &Path, media_type: &str, content: &[u8]) -> Result<Value> {
+    let hash = sha256(content);
+    write_file(folder, &format!("blobs/sha256/{hash}"), content)?;
+    Ok(json!({"mediaType": media_type, "digest": format!("sha256:{hash}"), "size": content.len()}))
+}
+
+fn write_file(folder: &Path, name: &str, content: &[u8]) -> Result<()> {
+    let path = folder.join(name);
+    write_atomically(&path, content).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn gzip(content: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(content)?;
+    encoder.finish()
+}
+
+/// A tar archive of the module, with no time or owner that could change its digest.
+fn archive(module: &[u8]) -> io::Result<Vec<u8>> {
+    let mut header = tar::Header::new_ustar();
     header.set_size(module.len() as u64);
     header.set_mode(0o644);
     header.set_uid(0);
     header.set_gid(0);
-    archive.append_data(&mut header, "plugin.wasm", module)?;
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_data(&mut header, MODULE_FILE, module)?;
     archive.into_inner()
 }

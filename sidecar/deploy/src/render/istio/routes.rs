@@ -1,193 +1,146 @@
 //! How Istio gets a request from `x-signalbox-upstream` to that upstream.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use signalbox_compiler::Project;
 use signalbox_protocol::headers;
 
+use super::services::Service;
 use super::{Istio, ProxyKind};
-use crate::render::envoy::{IMAGE_CA_FILE, STREAM_IDLE_TIMEOUT};
-use crate::render::mesh::{self, Hop, LONGEST_REPLY, Manifest, NAME};
-use crate::render::upstreams::{self, NO_ROUTE_YET};
+use crate::render::limits::{MESH_ROUTE_TIMEOUT, STREAM_IDLE_TIMEOUT};
+use crate::render::mesh::{self, Destination, Manifest, NAME};
+use crate::render::upstream_header::{
+    NO_ROUTE_MESSAGE, NO_ROUTE_STATUS, error_body, route_match, unrouted_pattern,
+};
 
+const VIRTUAL_SERVICE: &str = "networking.istio.io/v1/VirtualService";
 /// Failures after which nothing was sent. To repeat anything else could pay for a reply twice.
 const SAFE_RETRIES: &str = "connect-failure,refused-stream";
-
-/// Whether the mesh already knows the hop's host, and secures the connection to it.
-fn is_in_mesh(hop: &Hop<'_>) -> bool {
-    hop.is_sidecar || (hop.endpoint.host.contains(".svc.") && !hop.endpoint.tls)
-}
-
-/// The host and port by which Istio knows the hop. An outside host gets a private name, so that
-/// Signalbox's TLS settings do not wrap the connections that applications make to it themselves.
-fn destination(hop: &Hop<'_>) -> (String, u16) {
-    if is_in_mesh(hop) {
-        (hop.endpoint.host.clone(), hop.endpoint.port)
-    } else {
-        (format!("{}.upstream.internal", hop.resource_name()), 80)
-    }
-}
-
-pub(super) fn cluster(hop: &Hop<'_>) -> String {
-    let (host, port) = destination(hop);
-    format!("outbound|{port}||{host}")
-}
-
-/// What makes a host outside the mesh known to it.
-pub(super) fn services(project: &Project, namespace: &str, hop: &Hop<'_>) -> Vec<Manifest> {
-    if is_in_mesh(hop) {
-        return Vec::new();
-    }
-    let ((host, port), endpoint, name) = (destination(hop), &hop.endpoint, hop.resource_name());
-    let is_ip = endpoint.host.parse::<IpAddr>().is_ok();
-    let entry = json!({
-        "hosts": [host],
-        "exportTo": ["."],
-        "location": "MESH_EXTERNAL",
-        "resolution": if is_ip { "STATIC" } else { "DNS" },
-        "ports": [{"name": "http", "number": port, "protocol": "HTTP"}],
-        "endpoints": [{"address": endpoint.host, "ports": {"http": endpoint.port}}],
-    });
-    let tls = endpoint.tls.then(|| {
-        json!({
-            "mode": "SIMPLE",
-            "sni": (!is_ip).then_some(&endpoint.host),
-            "subjectAltNames": [endpoint.host],
-            "caCertificates": project.config.upstreams[hop.name].ca_file.clone().unwrap_or(IMAGE_CA_FILE.into()),
-        })
-    });
-    let pool =
-        json!({"tcp": {"connectTimeout": "5s"}, "http": {"idleTimeout": endpoint.idle_timeout()}});
-    let rule = json!({"host": host, "exportTo": ["."], "trafficPolicy": {"connectionPool": pool, "tls": tls}});
-    let why = format!(
-        "The upstream `{}`, under a name that only Signalbox's routes use.",
-        hop.name
-    );
-    vec![
-        Manifest::new(
-            "networking.istio.io/v1/ServiceEntry",
-            namespace,
-            &name,
-            why,
-            entry,
-        ),
-        Manifest::new(
-            "networking.istio.io/v1/DestinationRule",
-            namespace,
-            &name,
-            "How it is connected to.",
-            rule,
-        ),
-    ]
-}
-
-fn http_routes(project: &Project, hops: &[Hop<'_>]) -> Vec<Value> {
-    let route = |hop: &Hop<'_>| {
-        let (host, port) = destination(hop);
-        json!({
-            "name": hop.resource_name(),
-            "match": [{"headers": {headers::UPSTREAM: {"exact": hop.name}}}],
-            "rewrite": {"authority": hop.endpoint.authority},
-            "route": [{"destination": {"host": host, "port": {"number": port}}}],
-            "timeout": LONGEST_REPLY,
-            "retries": {"attempts": 2, "retryOn": SAFE_RETRIES},
-        })
-    };
-    let unknown = json!({
-        "name": format!("{NAME}.unknown"),
-        "match": [{
-            "headers": {headers::UPSTREAM: {"regex": ".+"}},
-            "withoutHeaders": mesh::unrouted(project).map(|names| json!({headers::UPSTREAM: {"regex": names}})),
-        }],
-        "directResponse": {"status": 503, "body": {"string": upstreams::error_body(NO_ROUTE_YET)}},
-    });
-    hops.iter().map(route).chain([unknown]).collect()
-}
+const MAX_RETRIES: u32 = 2;
 
 impl Istio {
     /// The routes to put first in a VirtualService of one's own.
     pub fn route_fragment(&self, project: &Project) -> Result<Value> {
-        let mut fragment =
-            json!({"http": http_routes(project, &Hop::all(project, &self.sources)?)});
+        let destinations = Destination::all(project, &self.sources)?;
+        let mut fragment = json!({"http": http_routes(project, &destinations)});
         mesh::drop_nulls(&mut fragment);
         Ok(fragment)
+    }
+
+    /// A VirtualService cannot bind to a Gateway API gateway.
+    pub(super) fn supports_virtual_service(&self) -> bool {
+        self.proxy != ProxyKind::Gateway || self.target.is_none()
     }
 
     pub(super) fn virtual_services(
         &self,
         project: &Project,
-        hops: &[Hop<'_>],
+        destinations: &[Destination<'_>],
     ) -> Result<Vec<Manifest>> {
-        let manifest = |name: &str, why: &str, spec| {
-            Manifest::new(
-                "networking.istio.io/v1/VirtualService",
-                self.namespace(),
-                name,
-                why,
-                spec,
-            )
-        };
-        let (hosts, routes) = (mesh::hosts(project)?, http_routes(project, hops));
+        let hosts = mesh::hosts(project)?;
+        let routes = http_routes(project, destinations);
         if self.proxy == ProxyKind::Gateway {
-            let why = "Routes on the header that the filter sets. Istio merges them with your own for the same hosts,\n\
-                       which serve all other requests.";
-            let hosts = if hosts.is_empty() {
-                json!(["*"])
-            } else {
-                json!(hosts)
-            };
-            let spec = json!({"hosts": hosts, "gateways": [self.gateway], "exportTo": ["."], "http": routes});
-            return Ok(vec![manifest(NAME, why, spec)]);
+            return Ok(vec![self.gateway_virtual_service(hosts, &routes)]);
         }
-        let for_host = |host: &String| {
-            let why = "Routes on the header that the filter sets. All other requests go where they were addressed.";
-            let routes = [
-                routes.as_slice(),
-                &[json!({"route": [{"destination": {"host": host}}]})],
-            ]
-            .concat();
-            manifest(
-                &mesh::resource_name(host),
-                why,
-                json!({"hosts": [host], "exportTo": ["."], "http": routes}),
-            )
-        };
-        Ok(hosts.iter().map(for_host).collect())
+        Ok(hosts
+            .iter()
+            .map(|host| self.host_virtual_service(host, &routes))
+            .collect())
+    }
+
+    fn gateway_virtual_service(&self, hosts: &[String], routes: &[Value]) -> Manifest {
+        let comment = "Routes on the header that the filter sets. Istio merges them with your own \
+            for the same hosts,\n\
+            which serve all other requests.";
+        let spec = json!({
+            "hosts": if hosts.is_empty() { json!(["*"]) } else { json!(hosts) },
+            "gateways": [self.gateway],
+            "exportTo": ["."],
+            "http": routes,
+        });
+        Manifest::new(VIRTUAL_SERVICE, self.namespace(), NAME, comment, spec)
+    }
+
+    fn host_virtual_service(&self, host: &str, routes: &[Value]) -> Manifest {
+        let comment = "Routes on the header that the filter sets. All other requests go where they \
+            were addressed.";
+        let mut routes = routes.to_vec();
+        routes.push(json!({"route": [{"destination": {"host": host}}]}));
+        let spec = json!({"hosts": [host], "exportTo": ["."], "http": routes});
+        let name = mesh::resource_name(host);
+        Manifest::new(VIRTUAL_SERVICE, self.namespace(), &name, comment, spec)
     }
 
     /// The routes that must win whatever other VirtualServices say.
-    pub(super) fn pinned_routes(&self, project: &Project, hops: &[Hop<'_>]) -> Manifest {
-        let why = "Puts these routes first in every virtual host. Istio merges VirtualServices in no fixed order, and\n\
-                   another's route must never receive a request that carries a provider's key.";
-        let pins_all = !self.has_virtual_service() || mesh::exact_hosts(project).is_none();
-        let patch = |hop: &Hop<'_>| {
-            let route = json!({
-                "name": hop.resource_name(),
-                "match": upstreams::on_upstream(hop.name),
-                "route": {
-                    "cluster": cluster(hop),
-                    "host_rewrite_literal": hop.endpoint.authority,
-                    "timeout": "0s",
-                    "idle_timeout": STREAM_IDLE_TIMEOUT,
-                    "retry_policy": {"retry_on": SAFE_RETRIES, "num_retries": 2},
-                },
-            });
-            self.patch("HTTP_ROUTE", None, "INSERT_FIRST", route)
-        };
-        let patches = hops
-            .iter()
-            .filter(|hop| pins_all || hop.carries_secret())
-            .map(patch)
-            .collect();
-        let mut manifest = self.envoy_filter("routes", why, patches);
+    pub(super) fn pinned_routes(
+        &self,
+        project: &Project,
+        destinations: &[Destination<'_>],
+    ) -> Manifest {
+        let comment = "Puts these routes first in every virtual host. Istio merges VirtualServices \
+            in no fixed order, and\n\
+            another's route must never receive a request that carries a provider's key.";
+        let pins_all = !self.supports_virtual_service() || !mesh::has_exact_hosts(project);
+        let mut patches = Vec::new();
+        let mut hosts = BTreeSet::new();
+        for destination in destinations {
+            if pins_all || destination.carries_secret() {
+                let route = envoy_route(destination);
+                patches.push(self.patch("HTTP_ROUTE", None, "INSERT_FIRST", route));
+            }
+            hosts.insert(Service::of(destination).host);
+        }
+        let mut manifest = self.envoy_filter("routes", comment, patches);
         // Waypoints and slimmed gateways get only the clusters that a VirtualService or this
         // annotation names.
-        let hosts: BTreeSet<_> = hops.iter().map(|hop| destination(hop).0).collect();
+        let hosts = Vec::from_iter(hosts).join(",");
         manifest.object["metadata"]["annotations"] =
-            json!({"envoyfilter.istio.io/referenced-services": Vec::from_iter(hosts).join(",")});
+            json!({"envoyfilter.istio.io/referenced-services": hosts});
         manifest
     }
+}
+
+/// A VirtualService's routes: one for each destination, and one that refuses unknown upstreams.
+fn http_routes(project: &Project, destinations: &[Destination<'_>]) -> Vec<Value> {
+    let mut routes: Vec<Value> = destinations.iter().map(http_route).collect();
+    let unrouted =
+        unrouted_pattern(project).map(|pattern| json!({headers::UPSTREAM: {"regex": pattern}}));
+    routes.push(json!({
+        "name": format!("{NAME}.unknown"),
+        "match": [{"headers": {headers::UPSTREAM: {"regex": ".+"}}, "withoutHeaders": unrouted}],
+        "directResponse": {
+            "status": NO_ROUTE_STATUS,
+            "body": {"string": error_body(NO_ROUTE_MESSAGE)},
+        },
+    }));
+    routes
+}
+
+fn http_route(destination: &Destination<'_>) -> Value {
+    let service = Service::of(destination);
+    json!({
+        "name": destination.resource_name(),
+        "match": [{"headers": {headers::UPSTREAM: {"exact": destination.name}}}],
+        "rewrite": {"authority": destination.endpoint.authority},
+        "route": [{"destination": {"host": service.host, "port": {"number": service.port}}}],
+        "timeout": MESH_ROUTE_TIMEOUT,
+        "retries": {"attempts": MAX_RETRIES, "retryOn": SAFE_RETRIES},
+    })
+}
+
+/// The same route in Envoy's own terms, for an EnvoyFilter.
+fn envoy_route(destination: &Destination<'_>) -> Value {
+    json!({
+        "name": destination.resource_name(),
+        "match": route_match(destination.name),
+        "route": {
+            "cluster": Service::of(destination).cluster(),
+            "host_rewrite_literal": destination.endpoint.authority,
+            "timeout": "0s",
+            "idle_timeout": STREAM_IDLE_TIMEOUT,
+            "retry_policy": {"retry_on": SAFE_RETRIES, "num_retries": MAX_RETRIES},
+        },
+    })
 }
