@@ -13,15 +13,13 @@ mod setup;
 mod tool;
 mod up;
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser};
-use serde::Serialize;
-use signalbox_compiler::Project;
+use clap::Parser;
 use signalbox_compiler::config::Config;
+
+use crate::output::{json_schema, print};
 
 /// Makes Envoy understand LLM traffic: rewrites, classifies, grounds, trims and routes chat
 /// requests.
@@ -73,59 +71,8 @@ impl Command {
             Self::Render(command) => command.run()?,
             Self::Package(command) => command.run()?,
             Self::Doctor(command) => return command.run().await,
-            Self::Schema => print(&schema::<Config>())?,
+            Self::Schema => print(&json_schema::<Config>())?,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// The `-c` option.
-#[derive(Args)]
-pub struct ConfigFile {
-    /// The config file.
-    #[arg(
-        short = 'c',
-        long = "config",
-        value_name = "FILE",
-        default_value = "signalbox.yaml",
-        global = true
-    )]
-    pub path: PathBuf,
-}
-
-impl ConfigFile {
-    pub fn load(&self) -> Result<Project> {
-        Ok(Project::load(&self.path)?)
-    }
-}
-
-/// The `--json` option.
-#[derive(Args)]
-pub struct Output {
-    /// Print JSON.
-    #[arg(long, global = true)]
-    pub json: bool,
-}
-
-impl Output {
-    /// Prints `report` as JSON, or as `text` words it.
-    pub fn print<T: Serialize>(&self, report: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
-        print(&if self.json {
-            serde_json::to_string_pretty(report)?
-        } else {
-            text(report)
-        })
-    }
-}
-
-fn schema<T: schemars::JsonSchema>() -> String {
-    format!("{:#}\n", schemars::schema_for!(T).as_value())
-}
-
-/// Prints a line. A reader that has gone, as `head` does, is no error.
-pub fn print(text: &str) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }

@@ -1,12 +1,15 @@
+//! `signalbox doctor`: probes a running deployment.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 use reqwest::header::{HeaderName, HeaderValue};
+use signalbox_deploy::doctor::{self, Examination, Finding, Verdict};
 use url::Url;
 
-use super::{ConfigFile, Output};
-use signalbox_deploy::doctor::{Examination, Finding, Verdict};
+use crate::options::{ConfigFile, parse_header};
+use crate::output::{Output, exit_code};
 
 #[derive(Args)]
 pub struct Doctor {
@@ -21,7 +24,8 @@ pub struct Doctor {
     #[arg(long, value_name = "URL")]
     sidecar: Option<Url>,
     /// A header that clients send, such as their credential or `host`, as `name: value`.
-    #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = header)]
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    #[arg(value_parser = parse_header::<HeaderName, HeaderValue>)]
     headers: Vec<(HeaderName, HeaderValue)>,
     /// Also send this message as a real chat, which may call a tool or a paid model.
     #[arg(long, value_name = "TEXT")]
@@ -31,47 +35,33 @@ pub struct Doctor {
     model: Option<String>,
 }
 
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let halves = text
-        .split_once(':')
-        .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
-    halves.ok_or("expected `name: value`")
-}
-
 impl Doctor {
     pub async fn run(self) -> Result<ExitCode> {
         let project = self.config.load()?;
-        let examination = Examination::new(
-            &project.policy,
-            &self.url,
-            self.headers.into_iter().collect(),
-        )?;
+        let headers = self.headers.into_iter().collect();
+        let examination = Examination::new(&project.policy, &self.url, headers)?;
         let mut findings = examination.proxy().await;
         if let Some(sidecar) = &self.sidecar {
-            findings.extend(signalbox_deploy::doctor::sidecar(sidecar).await);
+            findings.extend(doctor::sidecar(sidecar).await);
         }
         for text in &self.call {
             findings.push(examination.chat(text, self.model.as_deref()).await);
         }
-        let line = |Finding {
-                        check,
-                        verdict,
-                        detail,
-                    }: &Finding| {
-            let word = match verdict {
-                Verdict::Ok => "ok",
-                Verdict::Skipped => "skipped",
-                Verdict::Warning => "warning",
-                Verdict::Failed => "FAILED",
-            };
-            format!("{word:8} {check:14} {detail}\n")
-        };
         self.output
-            .print(&findings, |findings| findings.iter().map(line).collect())?;
-        Ok(ExitCode::from(u8::from(
-            findings
-                .iter()
-                .any(|finding| finding.verdict == Verdict::Failed),
-        )))
+            .print(&findings, |findings| findings.iter().map(render).collect())?;
+        let has_failed = findings
+            .iter()
+            .any(|finding| finding.verdict == Verdict::Failed);
+        Ok(exit_code(!has_failed))
     }
+}
+
+fn render(finding: &Finding) -> String {
+    let status = match finding.verdict {
+        Verdict::Ok => "ok",
+        Verdict::Skipped => "skipped",
+        Verdict::Warning => "warning",
+        Verdict::Failed => "FAILED",
+    };
+    format!("{status:8} {:14} {}\n", finding.check, finding.detail)
 }

@@ -1,7 +1,8 @@
 //! `signalbox eval …`: quality on labelled data.
 
+mod classifier;
 mod retrieval;
-mod understand;
+mod tools;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -9,13 +10,13 @@ use clap::Subcommand;
 #[derive(Subcommand)]
 pub enum Eval {
     /// Classify rows of `text` and `label`, which may have a `history`.
-    Intents(understand::Labelled),
+    Intents(classifier::LabelledRows),
     /// Rewrite rows of `query` and `history`, and compare each with its `rewrite`.
-    Rewrite(understand::Labelled),
+    Rewrite(classifier::LabelledRows),
     /// How well a knowledge base finds judged documents, and the weight that suits them.
     Retrieval(retrieval::Retrieval),
     /// How often selection keeps the tools that a request needs.
-    Tools(super::tool::EvalTools),
+    Tools(tools::EvalTools),
 }
 
 impl Eval {

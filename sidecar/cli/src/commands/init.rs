@@ -1,16 +1,18 @@
+//! `signalbox init`: writes a small working project.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use signalbox_compiler::config::Config;
 
-macro_rules! starter {
-    ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../../../examples/starter/", $name)))),*]
-    };
-}
+use crate::options::DEFAULT_CONFIG;
+use crate::output::{json_schema, print};
 
-const STARTER: [(&str, &str); 2] = starter!("signalbox.yaml", "docs/faq.md");
+const CONFIG: &str = include_str!("../../../../examples/starter/signalbox.yaml");
+const FAQ: &str = include_str!("../../../../examples/starter/docs/faq.md");
+/// The files that users go on to edit, which are never overwritten.
+const STARTER: [(&str, &str); 2] = [(DEFAULT_CONFIG, CONFIG), ("docs/faq.md", FAQ)];
 
 #[derive(Args)]
 pub struct Init {
@@ -21,11 +23,6 @@ pub struct Init {
 
 impl Init {
     pub fn run(self) -> Result<()> {
-        let schema = super::schema::<Config>();
-        let extras = [
-            ("signalbox.schema.json", schema.as_str()),
-            (".signalbox/.gitignore", "*\n"),
-        ];
         for (name, _) in STARTER {
             let path = self.dir.join(name);
             ensure!(
@@ -34,15 +31,19 @@ impl Init {
                 path.display()
             );
         }
-        for (name, content) in STARTER.into_iter().chain(extras) {
-            let path = self.dir.join(name);
-            let written = std::fs::create_dir_all(path.parent().unwrap_or(&self.dir))
-                .and_then(|()| std::fs::write(&path, content));
-            written.with_context(|| format!("cannot write {}", path.display()))?;
+        for (name, content) in STARTER {
+            self.write(name, content)?;
         }
-        super::print(&format!(
-            "Next: signalbox up -c {}",
-            self.dir.join("signalbox.yaml").display()
-        ))
+        self.write("signalbox.schema.json", &json_schema::<Config>())?;
+        self.write(".signalbox/.gitignore", "*\n")?;
+        let config = self.dir.join(DEFAULT_CONFIG);
+        print(&format!("Next: signalbox up -c {}", config.display()))
+    }
+
+    fn write(&self, name: &str, content: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        std::fs::create_dir_all(path.parent().unwrap_or(&self.dir))
+            .and_then(|()| std::fs::write(&path, content))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -1,12 +1,15 @@
-use std::borrow::Cow;
+//! `signalbox package`: writes the filter as an OCI image.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
-
-use super::{ConfigFile, Output};
 use signalbox_deploy::image;
+
+use crate::FILTER_MODULE;
+use crate::options::ConfigFile;
+use crate::output::Output;
 
 const TAG: &str = env!("CARGO_PKG_VERSION");
 
@@ -24,39 +27,41 @@ pub struct Package {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct PackageSummary {
     tag: &'static str,
     digest: String,
     module_sha256: String,
+    /// The id of the bundle that the module holds.
     seed: Option<String>,
 }
 
 impl Package {
     pub fn run(self) -> Result<()> {
-        let bundle = if self.seed {
-            Some(self.config.load()?.compile()?.package)
-        } else {
-            None
-        };
-        let module = match &bundle {
-            Some(bundle) => Cow::Owned(image::with_seed(crate::FILTER_MODULE, bundle)?),
-            None => Cow::Borrowed(crate::FILTER_MODULE),
-        };
+        let mut module = FILTER_MODULE.to_vec();
+        let mut seed = None;
+        if self.seed {
+            let bundle = self.config.load()?.compile()?.package;
+            module = image::with_seed(&module, &bundle)?;
+            seed = Some(bundle.id);
+        }
         let digest = image::write_layout(&self.folder, &module, TAG)?;
         std::fs::write(self.folder.join("plugin.wasm"), &module)
             .context("cannot write plugin.wasm")?;
-        let report = Report {
+        let summary = PackageSummary {
             tag: TAG,
             digest,
             module_sha256: image::sha256(&module),
-            seed: bundle.map(|it| it.id),
+            seed,
         };
-        self.output.print(&report, |Report { digest, .. }| {
-            format!(
-                "push it:  oras cp --from-oci-layout {}:{TAG} REPOSITORY:{TAG}\n\
-                 use it:   signalbox render istio --module oci://REPOSITORY@{digest}",
-                self.folder.display()
-            )
-        })
+        self.output.print(&summary, |summary| self.render(summary))
+    }
+
+    fn render(&self, summary: &PackageSummary) -> String {
+        let folder = self.folder.display();
+        let digest = &summary.digest;
+        format!(
+            "push it:  oras cp --from-oci-layout {folder}:{TAG} REPOSITORY:{TAG}\n\
+             use it:   signalbox render istio --module oci://REPOSITORY@{digest}"
+        )
     }
 }

@@ -1,18 +1,21 @@
+//! `signalbox render …`: prints manifests.
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use signalbox_compiler::Project;
-
-use super::ConfigFile;
-use crate::FILTER_MODULE;
 use signalbox_deploy::image;
 use signalbox_deploy::render::envoy::{self, Layout, Module, Standalone};
 use signalbox_deploy::render::envoy_gateway::EnvoyGateway;
 use signalbox_deploy::render::helm;
 use signalbox_deploy::render::istio::Istio;
 use signalbox_deploy::render::mesh::{self, Manifest, Sources};
+
+use crate::FILTER_MODULE;
+use crate::options::ConfigFile;
+use crate::output::print;
 
 #[derive(Subcommand)]
 pub enum Render {
@@ -28,7 +31,7 @@ pub enum Render {
         #[arg(long, conflicts_with_all = ["no_routes", "helm_values"])]
         only_routes: bool,
         #[command(flatten)]
-        form: Form,
+        helm: HelmOptions,
     },
     /// Envoy Gateway's resources.
     EnvoyGateway {
@@ -37,7 +40,7 @@ pub enum Render {
         #[command(flatten)]
         gateway: EnvoyGateway,
         #[command(flatten)]
-        form: Form,
+        helm: HelmOptions,
     },
 }
 
@@ -67,7 +70,7 @@ pub struct EnvoyOptions {
 }
 
 #[derive(Args)]
-pub struct Form {
+pub struct HelmOptions {
     /// Print values for the Helm chart, which installs these manifests and the sidecar.
     #[arg(long)]
     helm_values: bool,
@@ -76,93 +79,87 @@ pub struct Form {
     no_files: bool,
 }
 
-impl Form {
-    fn text(
+impl Render {
+    pub fn run(self) -> Result<()> {
+        print(&self.render()?)
+    }
+
+    fn render(self) -> Result<String> {
+        match self {
+            Self::Envoy(options) => options.render(),
+            Self::Istio {
+                config,
+                istio,
+                only_routes,
+                helm,
+            } => {
+                let project = config.load()?;
+                if only_routes {
+                    return Ok(serde_saphyr::to_string(&istio.route_fragment(&project)?)?);
+                }
+                let manifests = istio.manifests(&project, FILTER_MODULE)?;
+                helm.render(&project, &istio.sources, &[istio.namespace()], &manifests)
+            }
+            Self::EnvoyGateway {
+                config,
+                gateway,
+                helm,
+            } => {
+                let project = config.load()?;
+                let manifests = gateway.manifests(&project, FILTER_MODULE)?;
+                let namespaces = gateway.proxy_namespaces();
+                helm.render(&project, &gateway.sources, &namespaces, &manifests)
+            }
+        }
+    }
+}
+
+impl EnvoyOptions {
+    fn render(self) -> Result<String> {
+        let project = self.config.load()?;
+        let module = match self.wasm {
+            Some(path) => Module::File(path),
+            None => Module::FromSidecar {
+                sha256: image::sha256(FILTER_MODULE),
+            },
+        };
+        let envoy = Standalone {
+            listen: self.listen,
+            sidecar: self.sidecar,
+            admin_port: self.admin_port,
+            layout: self.mode,
+            module,
+            ca_file: envoy::IMAGE_CA_FILE.into(),
+        };
+        if self.pieces {
+            return envoy.pieces(&project);
+        }
+        Ok(serde_saphyr::to_string(&envoy.bootstrap(&project)?)?)
+    }
+}
+
+impl HelmOptions {
+    /// The manifests as they are, or inside values for the chart.
+    fn render(
         &self,
         project: &Project,
         sources: &Sources,
-        proxies: &[&str],
+        proxy_namespaces: &[&str],
         manifests: &[Manifest],
     ) -> Result<String> {
         let yaml = mesh::to_yaml(manifests)?;
         if !self.helm_values {
             return Ok(yaml);
         }
+        let with_files = !self.no_files;
+        let values = helm::values(
+            project,
+            &sources.sidecar,
+            proxy_namespaces,
+            &yaml,
+            with_files,
+        )?;
         // JSON is YAML, and leaves no doubt about a string of many lines.
-        Ok(format!(
-            "{:#}",
-            helm::values(project, &sources.sidecar, proxies, &yaml, !self.no_files)?
-        ))
-    }
-}
-
-impl Render {
-    pub fn run(self) -> Result<()> {
-        super::print(&match self {
-            Self::Envoy(EnvoyOptions {
-                config,
-                listen,
-                sidecar,
-                admin_port,
-                mode,
-                wasm,
-                pieces,
-            }) => {
-                let project = config.load()?;
-                let module = match wasm {
-                    Some(path) => Module::File(path),
-                    None => Module::FromSidecar {
-                        sha256: image::sha256(FILTER_MODULE),
-                    },
-                };
-                let ca_file = envoy::IMAGE_CA_FILE.into();
-                let envoy = Standalone {
-                    listen,
-                    sidecar,
-                    admin_port,
-                    layout: mode,
-                    module,
-                    ca_file,
-                };
-                if pieces {
-                    envoy.pieces(&project)?
-                } else {
-                    serde_saphyr::to_string(&envoy.bootstrap(&project)?)?
-                }
-            }
-            Self::Istio {
-                config,
-                istio,
-                only_routes: true,
-                ..
-            } => serde_saphyr::to_string(&istio.route_fragment(&config.load()?)?)?,
-            Self::Istio {
-                config,
-                istio,
-                form,
-                ..
-            } => {
-                let project = config.load()?;
-                form.text(
-                    &project,
-                    &istio.sources,
-                    &[istio.namespace()],
-                    &istio.manifests(&project, FILTER_MODULE)?,
-                )?
-            }
-            Self::EnvoyGateway {
-                config,
-                gateway,
-                form,
-            } => {
-                let project = config.load()?;
-                form.text(
-                    &project,
-                    &gateway.sources,
-                    &gateway.proxy_namespaces(),
-                    &gateway.manifests(&project, FILTER_MODULE)?,
-                )?
-            }
-        })
+        Ok(format!("{values:#}"))
     }
 }

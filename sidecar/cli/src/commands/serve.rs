@@ -1,16 +1,19 @@
+//! `signalbox serve`: the sidecar alone.
+
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use signalbox_files::Secret;
 use signalbox_protocol::TOKEN_VARIABLE;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-
-use super::ConfigFile;
 use signalbox_server::Server;
+use tokio::sync::oneshot;
+
+use crate::FILTER_MODULE;
+use crate::options::ConfigFile;
+use crate::output::print;
+use crate::process::{bind, stop_signal, token_from_environment};
 
 #[derive(Args)]
 pub struct Serve {
@@ -32,52 +35,32 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self) -> Result<()> {
         let project = self.config.load()?;
-        let token = token().with_context(|| {
+        let token = token_from_environment().with_context(|| {
             format!("set {TOKEN_VARIABLE} to a long random secret, here and in Envoy's environment")
         })?;
-        let server = Server::start(project, token, crate::FILTER_MODULE).await?;
+        let server = Server::start(project, token, FILTER_MODULE).await?;
         let listener = bind(self.listen).await?;
-        super::print(&format!("ready: http://{}", listener.local_addr()?))?;
-        let (close, closed) = tokio::sync::oneshot::channel();
-        let drain = async {
-            stop_signal().await;
-            server.operations.is_draining.store(true, Ordering::Relaxed);
-            tokio::time::sleep(Duration::from_secs(self.drain_delay.into())).await;
-            let _ = close.send(());
-            tokio::time::sleep(Duration::from_secs(self.drain_timeout.into())).await;
+        print(&format!("ready: http://{}", listener.local_addr()?))?;
+
+        let (close_port, port_closed) = oneshot::channel();
+        let stop = async {
+            let _ = port_closed.await;
         };
         tokio::select! {
-            outcome = server.serve(listener, async { drop(closed.await) }) => outcome?,
-            () = drain => tracing::warn!("requests that were still in flight are cut off"),
+            outcome = server.serve(listener, stop) => outcome?,
+            () = self.drain_on_signal(&server, close_port) => {
+                tracing::warn!("requests that were still in flight are cut off");
+            }
         }
         server.flush_logs().await
     }
-}
 
-pub(super) fn token() -> Option<String> {
-    Secret {
-        env: TOKEN_VARIABLE.to_owned(),
-    }
-    .reveal()
-    .ok()
-}
-
-pub(super) async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))
-}
-
-/// Completes on SIGINT or SIGTERM.
-pub(super) async fn stop_signal() {
-    let wait = |kind| async move {
-        match signal(kind) {
-            Ok(mut signals) => drop(signals.recv().await),
-            Err(_) => std::future::pending().await,
-        }
-    };
-    tokio::select! {
-        () = wait(SignalKind::interrupt()) => {}
-        () = wait(SignalKind::terminate()) => {}
+    /// Completes when the requests in flight have had all of their time.
+    async fn drain_on_signal(&self, server: &Server, close_port: oneshot::Sender<()>) {
+        stop_signal().await;
+        server.operations.is_draining.store(true, Ordering::Relaxed);
+        tokio::time::sleep(Duration::from_secs(self.drain_delay.into())).await;
+        let _ = close_port.send(());
+        tokio::time::sleep(Duration::from_secs(self.drain_timeout.into())).await;
     }
 }

@@ -5,6 +5,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use signalbox_files::cache_dir;
 
+use crate::output::print;
+
 /// What `make` runs, so that versions and paths are written once.
 const SCRIPT: &str = include_str!("../../../../scripts/setup");
 
@@ -17,5 +19,5 @@ pub fn run() -> Result<()> {
         script.status().context("cannot run bash")?.success(),
         "Envoy and ONNX Runtime were not both installed"
     );
-    super::print("Envoy and ONNX Runtime are installed. Next: signalbox up")
+    print("Envoy and ONNX Runtime are installed. Next: signalbox up")
 }

@@ -1,16 +1,18 @@
+//! `signalbox eval retrieval`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use signalbox_knowledge::{Evaluation, Fit, Judgments, Quality};
 
-use crate::commands::Output;
-use crate::commands::kb::{How, Which};
+use crate::commands::kb::{BaseOptions, SearchOptions};
+use crate::output::Output;
 
 #[derive(Args)]
 pub struct Retrieval {
     #[command(flatten)]
-    which: Which,
+    base: BaseOptions,
     /// Rows of `_id` and `text`, and of `tenant` where there are tenants.
     #[arg(long, value_name = "FILE")]
     queries: PathBuf,
@@ -21,7 +23,7 @@ pub struct Retrieval {
     #[arg(long)]
     fit: bool,
     #[command(flatten)]
-    how: How,
+    search: SearchOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -30,61 +32,51 @@ impl Retrieval {
     /// Blocks.
     pub fn run(self) -> Result<()> {
         let judgments = Judgments::read(&self.queries, &self.qrels)?;
-        let snapshot = self.which.snapshot(self.how.at.as_deref())?;
-        self.output.print(
-            &snapshot.evaluate(&judgments, &self.how.options(), self.fit)?,
-            words,
-        )
+        let snapshot = self.base.snapshot(self.search.at.as_deref())?;
+        let evaluation = snapshot.evaluate(&judgments, &self.search.retrieval(), self.fit)?;
+        self.output.print(&evaluation, render)
     }
 }
 
-fn words(
-    Evaluation {
-        version,
-        queries,
-        quality,
-        answered,
-        milliseconds,
-        baselines,
-        fit,
-    }: &Evaluation,
-) -> String {
-    let row = |name: &str,
-               Quality {
-                   ndcg_at_10,
-                   recall_at_5,
-                   recall_at_10,
-                   mrr_at_10,
-               }: &Quality| {
-        format!("{name:10} {ndcg_at_10:8.3} {recall_at_5:9.3} {recall_at_10:10.3} {mrr_at_10:7.3}")
-    };
+fn render(evaluation: &Evaluation) -> String {
+    let summary = format!(
+        "{} queries on {}, {:.1} ms each; {:.0}% would get passages",
+        evaluation.queries,
+        evaluation.version,
+        evaluation.milliseconds,
+        100.0 * evaluation.answered
+    );
+    let header = format!(
+        "{:10} {:>8} {:>9} {:>10} {:>7}",
+        "", "nDCG@10", "recall@5", "recall@10", "MRR@10"
+    );
     let mut lines = vec![
-        format!(
-            "{queries} queries on {version}, {milliseconds:.1} ms each; {:.0}% would get passages",
-            100.0 * answered
-        ),
-        format!(
-            "{:10} {:>8} {:>9} {:>10} {:>7}",
-            "", "nDCG@10", "recall@5", "recall@10", "MRR@10"
-        ),
-        row("as served", quality),
+        summary,
+        header,
+        render_row("as served", &evaluation.quality),
     ];
-    lines.extend(baselines.iter().map(|(name, quality)| row(name, quality)));
-    if let Some(Fit {
-        weight,
-        held_out_ndcg_at_10: fitted,
-        present_ndcg_at_10: present,
-    }) = fit
-    {
-        lines.push(format!(
-            "fitting gives {fitted:.3} on held-out queries, against {present:.3} now"
-        ));
-        let weight = serde_json::to_string(weight).unwrap_or_default();
-        lines.push(if fitted > present {
-            format!("set `weight: {weight}`")
-        } else {
-            "keep the present weight".to_owned()
-        });
+    for (name, quality) in &evaluation.baselines {
+        lines.push(render_row(name, quality));
     }
+    lines.extend(evaluation.fit.as_ref().map(render_fit));
     lines.join("\n")
+}
+
+fn render_row(name: &str, quality: &Quality) -> String {
+    format!(
+        "{name:10} {:8.3} {:9.3} {:10.3} {:7.3}",
+        quality.ndcg_at_10, quality.recall_at_5, quality.recall_at_10, quality.mrr_at_10
+    )
+}
+
+fn render_fit(fit: &Fit) -> String {
+    let fitted = fit.held_out_ndcg_at_10;
+    let present = fit.present_ndcg_at_10;
+    let advice = if fitted > present {
+        let weight = serde_json::to_string(&fit.weight).unwrap_or_default();
+        format!("set `weight: {weight}`")
+    } else {
+        "keep the present weight".to_owned()
+    };
+    format!("fitting gives {fitted:.3} on held-out queries, against {present:.3} now\n{advice}")
 }

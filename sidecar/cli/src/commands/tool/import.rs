@@ -1,4 +1,6 @@
-use std::path::{Path, PathBuf};
+//! `signalbox tool import`: writes descriptors for an OpenAPI document or an MCP server.
+
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
@@ -6,7 +8,9 @@ use serde::Serialize;
 use signalbox_tools::Registry;
 use signalbox_tools::operate::{ImportOptions, Imported, McpServer, import_openapi, read_openapi};
 
-use crate::commands::{ConfigFile, Output};
+use super::maintain::isolated_executor;
+use crate::options::ConfigFile;
+use crate::output::Output;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
@@ -39,7 +43,7 @@ pub struct Import {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct ImportSummary {
     imported: Vec<Written>,
     failed: Vec<Failed>,
 }
@@ -62,108 +66,105 @@ impl Import {
     pub async fn run(self, config: &ConfigFile, output: &Output) -> Result<bool> {
         let tools = self.read(config).await?;
         ensure!(!tools.is_empty(), "there is nothing to import");
-        let file_of = |name: &str| self.out.join(format!("{name}.yaml"));
-        let existing = tools
-            .iter()
-            .map(|tool| file_of(&tool.name))
-            .find(|file| !self.force && file.exists());
-        if let Some(file) = existing {
-            anyhow::bail!(
+        for tool in &tools {
+            let file = self.file_of(&tool.name);
+            ensure!(
+                self.force || !file.exists(),
                 "{} exists, so nothing was written; use --force, --prefix or another --out",
                 file.display()
             );
         }
-        let mut report = Report::default();
-        for Imported {
-            name,
-            origin,
-            descriptor,
-        } in tools
-        {
-            match descriptor {
+
+        let mut summary = ImportSummary::default();
+        for tool in tools {
+            let origin = tool.origin;
+            match tool.descriptor {
                 Ok(descriptor) => {
-                    let (file, text) = (file_of(&name), serde_saphyr::to_string(&descriptor)?);
-                    let written = std::fs::create_dir_all(&self.out)
-                        .and_then(|()| std::fs::write(&file, text));
-                    written.with_context(|| format!("cannot write {}", file.display()))?;
-                    report.imported.push(Written { name, origin, file });
+                    let name = tool.name;
+                    let file = self.write(&name, &serde_saphyr::to_string(&descriptor)?)?;
+                    summary.imported.push(Written { name, origin, file });
                 }
-                Err(reason) => report.failed.push(Failed { origin, reason }),
+                Err(reason) => summary.failed.push(Failed { origin, reason }),
             }
         }
-        output.print(&report, |Report { imported, failed }| {
-            let failures = failed
-                .iter()
-                .map(|Failed { origin, reason }| format!("not imported: {origin}: {reason}\n"));
-            let advice =
-                "Keep those that a model needs, and add `when_to_use` and `when_not_to_use`.";
-            failures
-                .chain([format!(
-                    "Wrote {} tools to {}. {advice}",
-                    imported.len(),
-                    self.out.display()
-                )])
-                .collect()
-        })?;
-        Ok(report.failed.is_empty())
+        output.print(&summary, |summary| self.render(summary))?;
+        Ok(summary.failed.is_empty())
     }
 
     async fn read(&self, config: &ConfigFile) -> Result<Vec<Imported>> {
-        let (server, prefix, credential) = (
-            self.server.clone(),
-            self.prefix.clone(),
-            self.credential.clone(),
-        );
         let mut options = ImportOptions {
-            server,
-            prefix,
-            credential,
+            server: self.server.clone(),
+            prefix: self.prefix.clone(),
+            credential: self.credential.clone(),
             source: None,
         };
         if let Some(document) = &self.document {
             let parsed = read_openapi(document, Path::new("")).await?;
-            options.source = Some(self.as_seen_from_descriptors(document)?);
+            options.source = Some(self.location_for_descriptors(document)?);
             return Ok(import_openapi(&parsed, &options)?);
         }
-        let server = self
-            .mcp
-            .clone()
-            .map_or_else(|| McpServer::Command(self.command.clone()), McpServer::Url);
-        let registry = if self.credential.is_some() {
-            config.load()?.tools
-        } else {
-            Registry::default()
+
+        let server = match &self.mcp {
+            Some(url) => McpServer::Url(url.clone()),
+            None => McpServer::Command(self.command.clone()),
         };
-        Ok(super::alone(registry)?
-            .import_mcp(&server, &options)
-            .await?)
+        // Only a credential needs the config.
+        let registry = match self.credential {
+            Some(_) => config.load()?.tools,
+            None => Registry::default(),
+        };
+        let executor = isolated_executor(registry)?;
+        Ok(executor.import_mcp(&server, &options).await?)
     }
 
     /// A URL as it is, and a file by its path from the descriptors' folder, so that the project can
     /// move.
-    fn as_seen_from_descriptors(&self, document: &str) -> Result<String> {
+    fn location_for_descriptors(&self, document: &str) -> Result<String> {
         if document.contains("://") {
             return Ok(document.to_owned());
         }
         std::fs::create_dir_all(&self.out)
             .with_context(|| format!("cannot create {}", self.out.display()))?;
-        let (folder, file) = (
-            self.out.canonicalize()?,
-            Path::new(document).canonicalize()?,
-        );
-        let shared = folder
-            .components()
-            .zip(file.components())
-            .take_while(|(a, b)| a == b)
-            .count();
-        let up = folder
-            .components()
-            .skip(shared)
-            .map(|_| std::path::Component::ParentDir);
-        Ok(up
-            .chain(file.components().skip(shared))
-            .collect::<PathBuf>()
-            .display()
-            .to_string())
+        let folder = self.out.canonicalize()?;
+        let file = Path::new(document).canonicalize()?;
+        Ok(relative_path(&folder, &file).display().to_string())
     }
+
+    fn file_of(&self, name: &str) -> PathBuf {
+        self.out.join(format!("{name}.yaml"))
+    }
+
+    fn write(&self, name: &str, descriptor: &str) -> Result<PathBuf> {
+        let file = self.file_of(name);
+        std::fs::create_dir_all(&self.out)
+            .and_then(|()| std::fs::write(&file, descriptor))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        Ok(file)
+    }
+
+    fn render(&self, summary: &ImportSummary) -> String {
+        let mut lines = Vec::new();
+        for Failed { origin, reason } in &summary.failed {
+            lines.push(format!("not imported: {origin}: {reason}"));
+        }
+        let count = summary.imported.len();
+        let folder = self.out.display();
+        lines.push(format!(
+            "Wrote {count} tools to {folder}. \
+             Keep those that a model needs, and add `when_to_use` and `when_not_to_use`."
+        ));
+        lines.join("\n")
+    }
+}
+
+/// The way from `folder` to `file`, which are both absolute.
+fn relative_path(folder: &Path, file: &Path) -> PathBuf {
+    let pairs = folder.components().zip(file.components());
+    let shared = pairs.take_while(|(left, right)| left == right).count();
+    let up = folder
+        .components()
+        .skip(shared)
+        .map(|_| Component::ParentDir);
+    let down = file.components().skip(shared);
+    up.chain(down).collect()
 }

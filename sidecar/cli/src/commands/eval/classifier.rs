@@ -8,13 +8,13 @@ use clap::Args;
 use serde::Serialize;
 use signalbox_classifier::eval::Evaluator;
 use signalbox_compiler::config::Config;
+use signalbox_server::{Asker, Sidecar};
 
-use crate::commands::{ConfigFile, Output};
-use signalbox_server::Asker;
-use signalbox_server::Sidecar;
+use crate::options::ConfigFile;
+use crate::output::Output;
 
 #[derive(Args)]
-pub struct Labelled {
+pub struct LabelledRows {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -29,7 +29,7 @@ pub struct Labelled {
     tenant: Option<String>,
 }
 
-impl Labelled {
+impl LabelledRows {
     pub async fn intents(&self) -> Result<()> {
         self.report(async |evaluator, config| {
             Ok(evaluator.intents(&config.intents, &self.file).await?)
@@ -51,11 +51,11 @@ impl Labelled {
         project.config.knowledge.clear();
         let sidecar = Sidecar::open(project, String::new()).await?;
         let generation = sidecar.current();
-        let (bundle, tenant) = (&*generation.bundle, self.tenant.as_deref());
+        let bundle = &*generation.bundle;
         let asker = Asker {
             sidecar: &sidecar,
             policy: &bundle.policy,
-            tenant,
+            tenant: self.tenant.as_deref(),
             may_call: true,
         };
         let upstreams = self.call.then_some(&asker as _);
@@ -64,9 +64,7 @@ impl Labelled {
             refiner: &generation.compiled.refiner,
             upstreams,
         };
-        self.output.print(
-            &measure(&evaluator, &generation.project.config).await?,
-            R::to_string,
-        )
+        let report = measure(&evaluator, &generation.project.config).await?;
+        self.output.print(&report, R::to_string)
     }
 }
