@@ -1,22 +1,29 @@
 //! Adapters only send and receive. Retries, breakers, caches and shaping belong to the executor.
+//!
+//! To add an adapter:
+//!
+//! 1. Put its settings and their checks in `descriptor/<name>.rs`. Give them a field of
+//!    `Descriptor` and a variant of [`AdapterConfig`].
+//! 2. Write `send` in `adapter/<name>.rs`, and call it from [`send`] here. Each [`Failure`] must
+//!    say whether the request left, since that decides whether a write is tried again.
+//! 3. Keep anything that outlives a call, such as a pool, in [`Connections`].
 
+mod command;
+mod decode;
 pub(crate) mod http;
 pub(crate) mod mcp;
-pub(crate) mod process;
-mod reply;
-pub(crate) mod sql;
+mod process;
+mod request;
+mod sql;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use serde_json::{Map, Value};
-use tokio::time::Instant;
+use serde_json::Value;
 
-use crate::{
-    Caller, Descriptor, Error, Tool,
-    descriptor::{Flaw, ensure},
-    failure::Failure,
-    template::{Part, Template},
-};
+pub(crate) use self::request::Request;
+use crate::descriptor::AdapterConfig;
+use crate::error::Error;
+use crate::failure::Failure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Below the five seconds after which common servers close an idle connection. A write sent just as
@@ -24,48 +31,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
-pub(crate) enum Adapter {
-    Http(http::Http),
-    Sql(sql::Sql),
-    Process(process::Process),
-    Mcp(mcp::Mcp),
-}
-
-/// One attempt.
-#[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
-    pub tool: &'a Tool,
-    /// Valid, and with the bound ones added.
-    pub arguments: &'a Map<String, Value>,
-    pub caller: &'a Caller,
-    pub credential: Option<&'a str>,
-    pub idempotency_key: Option<&'a str>,
-    /// A little before the executor drops the attempt, so that an adapter which knows more can say
-    /// so first.
-    pub deadline: Instant,
-}
-
-impl<'a> Request<'a> {
-    /// An argument, unless it is absent or null.
-    pub fn argument(&self, name: &str) -> Option<&'a Value> {
-        self.arguments.get(name).filter(|value| !value.is_null())
-    }
-
-    pub fn max_bytes(&self) -> usize {
-        self.tool.spec.result.max_bytes
-    }
-}
-
-#[derive(Debug)]
 pub(crate) enum Reply {
     Done(Value),
-    /// Accepted and not finished, with the last that was heard of it.
+    /// Accepted and not finished, with the latest report of its progress.
     Pending(Value),
 }
 
 /// Connections that all tools share, and that outlive a reload.
 pub(crate) struct Connections {
-    pub http: reqwest::Client,
+    http: reqwest::Client,
     postgres: sql::Pools,
     mcp: mcp::Sessions,
 }
@@ -87,88 +61,20 @@ impl Connections {
     }
 }
 
-impl Adapter {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Http(_) => "http",
-            Self::Sql(_) => "sql",
-            Self::Process(_) => "process",
-            Self::Mcp(_) => "mcp",
+/// Makes one attempt through the tool's adapter.
+pub(crate) async fn send(
+    request: Request<'_>,
+    connections: &Connections,
+) -> Result<Reply, Failure> {
+    // The futures are boxed, so that every call does not carry the largest adapter's state.
+    match &request.tool.adapter {
+        AdapterConfig::Http(config) => {
+            Box::pin(http::send(config, request, &connections.http)).await
         }
+        AdapterConfig::Sql(config) => {
+            Box::pin(sql::send(config, request, &connections.postgres)).await
+        }
+        AdapterConfig::Process(config) => Box::pin(process::send(config, request)).await,
+        AdapterConfig::Mcp(config) => Box::pin(mcp::send(config, request, connections)).await,
     }
-
-    /// Every template, with the key at which it stands.
-    pub fn templates(&self) -> Vec<(String, &Template)> {
-        match self {
-            Self::Http(http) => http.templates(),
-            Self::Sql(sql) => sql.templates(),
-            Self::Process(process) => process.templates(),
-            Self::Mcp(mcp) => mcp.templates(),
-        }
-    }
-
-    pub fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
-        for (pointer, template) in self.templates() {
-            template
-                .arguments()
-                .try_for_each(|name| spec.ensure_argument(name, &pointer))?;
-            // A template is left out when its argument is, and a model must not be able to drop an
-            // identity that way.
-            let has_identity = template
-                .parts()
-                .iter()
-                .any(|part| matches!(part, Part::Tenant | Part::User))
-                || template
-                    .arguments()
-                    .any(|name| spec.bind.contains_key(name));
-            let is_always_sent = template.arguments().all(|name| spec.requires(name));
-            ensure(
-                is_always_sent || !has_identity,
-                &pointer,
-                "an optional argument cannot stand beside the tenant or user",
-            )?;
-        }
-        match self {
-            Self::Http(http) => http.check(spec),
-            Self::Sql(sql) => sql.check(spec),
-            Self::Process(process) => process.check(spec),
-            Self::Mcp(mcp) => mcp.check(),
-        }
-    }
-
-    /// Whether the adapter's own settings show that a call changes something.
-    pub fn declares_a_write(&self) -> bool {
-        match self {
-            Self::Http(http) => http.method.is_write(),
-            Self::Sql(sql) => sql.write,
-            Self::Process(_) | Self::Mcp(_) => false,
-        }
-    }
-
-    pub async fn send(
-        &self,
-        request: Request<'_>,
-        connections: &Connections,
-    ) -> Result<Reply, Failure> {
-        // Boxed, so that every call does not carry the largest adapter's state.
-        match self {
-            Self::Http(http) => Box::pin(http.send(request, &connections.http)).await,
-            Self::Sql(sql) => Box::pin(sql.send(request, &connections.postgres))
-                .await
-                .map(Reply::Done),
-            Self::Process(process) => Box::pin(process.send(request)).await.map(Reply::Done),
-            Self::Mcp(mcp) => Box::pin(mcp.send(request, connections))
-                .await
-                .map(Reply::Done),
-        }
-    }
-}
-
-/// The templates of a map at `pointer`, each with its own key.
-fn entries<'a>(
-    pointer: &str,
-    map: &'a BTreeMap<String, Template>,
-) -> impl Iterator<Item = (String, &'a Template)> {
-    map.iter()
-        .map(move |(name, template)| (format!("{pointer}/{name}"), template))
 }

@@ -1,6 +1,8 @@
 //! What is asked for, and by whom.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -26,6 +28,14 @@ impl Call {
             arguments,
             idempotency_key: None,
             deadline: None,
+        }
+    }
+
+    /// How long the caller will wait, counted from `now`.
+    pub(crate) fn time_allowed(&self, now: Instant) -> Duration {
+        match self.deadline {
+            Some(deadline) => deadline.saturating_duration_since(now),
+            None => Duration::MAX,
         }
     }
 }
@@ -82,11 +92,7 @@ impl Grant {
 
 impl<S: AsRef<str>> FromIterator<S> for Grant {
     fn from_iter<I: IntoIterator<Item = S>>(names: I) -> Self {
-        Self::Only(Arc::new(
-            names
-                .into_iter()
-                .map(|name| name.as_ref().to_owned())
-                .collect(),
-        ))
+        let names = names.into_iter().map(|name| name.as_ref().to_owned());
+        Self::Only(Arc::new(names.collect()))
     }
 }

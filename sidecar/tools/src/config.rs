@@ -1,12 +1,15 @@
 //! The config's `tools:` section.
 
-use std::{collections::BTreeMap, num::NonZeroU64, path::PathBuf, time::Duration};
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use signalbox_files::Secret;
 use signalbox_inference::EmbedderConfig;
-use signalbox_state::Limit;
+
+const DEFAULT_IDEMPOTENCY_TTL_S: NonZeroU64 = NonZeroU64::new(24 * 3600).unwrap();
 
 /// Tools that the sidecar can run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +46,7 @@ impl Default for ToolsConfig {
             selection: SelectionConfig::default(),
             embedder: EmbedderConfig::default(),
             audit: AuditConfig::default(),
-            idempotency_ttl_s: const { NonZeroU64::new(24 * 3600).unwrap() },
+            idempotency_ttl_s: DEFAULT_IDEMPOTENCY_TTL_S,
             drift_interval_s: None,
         }
     }
@@ -88,16 +91,6 @@ pub struct Quota {
     pub calls: u64,
     /// The window's length, in seconds.
     pub window_s: NonZeroU64,
-}
-
-impl Quota {
-    pub(crate) fn limit<'a>(&self, key: &'a str) -> Limit<'a> {
-        Limit {
-            key,
-            limit: self.calls,
-            window: Duration::from_secs(self.window_s.get()),
-        }
-    }
 }
 
 /// How tools are chosen for a request.

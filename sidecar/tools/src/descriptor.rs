@@ -1,20 +1,40 @@
-//! A tool's YAML file.
+//! A tool's YAML file, and the checks of it that need no I/O.
+//!
+//! Doc comments on the types that derive `JsonSchema` become descriptions in the published schema.
 
+mod adapter;
+mod error;
+pub(crate) mod http;
+pub(crate) mod mcp;
 pub(crate) mod policy;
+pub(crate) mod process;
+pub(crate) mod sql;
+pub(crate) mod template;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use signalbox_files::unknown_name;
 
+pub(crate) use self::adapter::AdapterConfig;
+use self::error::ensure_within;
+pub(crate) use self::error::{DescriptorError, ensure};
+use self::http::Http;
+use self::mcp::Mcp;
 use self::policy::{BreakerPolicy, CachePolicy, MaintenanceWindow, ResultPolicy};
-use crate::{
-    Quota, Status,
-    adapter::{Adapter, http::Http, mcp::Mcp, process::Process, sql::Sql},
-};
+use self::process::Process;
+use self::sql::Sql;
+use crate::config::Quota;
+use crate::json::{entries, items};
+use crate::status::Status;
 
+pub(crate) const MAX_NAME_BYTES: usize = 64;
+pub(crate) const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 pub(crate) const MAX_TIMEOUT_MS: u64 = 30_000;
+const MAX_RETRIES: u64 = 10;
+const MAX_CONCURRENCY: u64 = 10_000;
 
 /// One tool: what a model is told about it, how it is reached, and what to do when it fails.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -49,18 +69,18 @@ pub struct Descriptor {
     #[serde(default)]
     pub(crate) idempotent: bool,
     /// Whether the client must confirm a write that a model asks for.
-    #[serde(default = "yes")]
+    #[serde(default = "default_confirm")]
     pub(crate) confirm: bool,
     /// The whole call's time, retries included; at most 30,000.
-    #[serde(default = "number::<10_000>")]
+    #[serde(default = "default_timeout_ms")]
     pub(crate) timeout_ms: u64,
     /// One attempt's time, so that a hung attempt leaves time for another.
     pub(crate) attempt_timeout_ms: Option<u64>,
     /// Attempts after the first; at most 10.
-    #[serde(default = "number::<2>")]
+    #[serde(default = "default_retries")]
     pub(crate) retries: u64,
     /// Calls in flight on each replica. Others wait, for at most half of their time.
-    #[serde(default = "number::<64>")]
+    #[serde(default = "default_max_concurrency")]
     pub(crate) max_concurrency: u64,
     /// When to stop calling a failing tool.
     #[serde(default)]
@@ -96,13 +116,20 @@ fn no_parameters() -> Value {
     json!({"type": "object", "properties": {}})
 }
 
-fn yes() -> bool {
+fn default_confirm() -> bool {
     true
 }
 
-/// A default for serde, which takes only functions.
-fn number<const N: u64>() -> u64 {
-    N
+fn default_timeout_ms() -> u64 {
+    DEFAULT_TIMEOUT_MS
+}
+
+fn default_retries() -> u64 {
+    2
+}
+
+fn default_max_concurrency() -> u64 {
+    64
 }
 
 /// A part of the caller's verified identity.
@@ -128,96 +155,34 @@ pub(crate) struct GoldenCase {
     pub data: Option<Value>,
 }
 
-/// What is wrong with a descriptor, and at which key.
-#[derive(Debug)]
-pub(crate) struct Flaw {
-    pub pointer: String,
-    pub cause: String,
-}
-
-impl Flaw {
-    pub fn new(pointer: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self {
-            pointer: pointer.into(),
-            cause: cause.into(),
-        }
+impl GoldenCase {
+    pub fn expected_status(&self) -> Status {
+        self.status.unwrap_or(Status::Ok)
     }
-}
-
-pub(crate) fn ensure(holds: bool, pointer: &str, cause: impl Into<String>) -> Result<(), Flaw> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Flaw::new(pointer, cause))
-    }
-}
-
-pub(crate) fn ensure_within(value: u64, pointer: &str, least: u64, most: u64) -> Result<(), Flaw> {
-    let key = pointer.replace('/', ".");
-    ensure(
-        (least..=most).contains(&value),
-        pointer,
-        format!("`{key}` is {value}; it must be from {least} to {most}"),
-    )
 }
 
 impl Descriptor {
-    pub(crate) fn adapter(&self) -> Result<Adapter, Flaw> {
-        match (&self.http, &self.sql, &self.process, &self.mcp) {
-            (Some(http), None, None, None) => Ok(Adapter::Http(http.clone())),
-            (None, Some(sql), None, None) => Ok(Adapter::Sql(sql.clone())),
-            (None, None, Some(process), None) => Ok(Adapter::Process(process.clone())),
-            (None, None, None, Some(mcp)) => Ok(Adapter::Mcp(mcp.clone())),
-            _ => Err(Flaw::new(
-                "name",
-                "a tool needs exactly one of `http`, `sql`, `process` and `mcp`",
-            )),
-        }
-    }
-
-    /// The schemas of the declared parameters.
-    pub(crate) fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.parameters["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-    }
-
-    /// Every argument that a call can have.
+    /// Every argument that a call can have: the declared ones, and then the bound ones.
     pub(crate) fn argument_names(&self) -> impl Iterator<Item = &String> {
-        self.properties()
-            .map(|(name, _)| name)
-            .chain(self.bind.keys())
+        let declared = entries(&self.parameters["properties"]).map(|(name, _)| name);
+        declared.chain(self.bind.keys())
     }
 
     /// Whether every call has this argument.
     pub(crate) fn requires(&self, argument: &str) -> bool {
-        self.bind.contains_key(argument)
-            || self.parameters["required"]
-                .as_array()
-                .is_some_and(|names| names.iter().any(|name| name == argument))
+        let required = items(&self.parameters["required"]);
+        self.bind.contains_key(argument) || required.iter().any(|name| name == argument)
     }
 
-    pub(crate) fn ensure_argument(&self, name: &str, pointer: &str) -> Result<(), Flaw> {
-        if self.argument_names().any(|known| known == name) {
-            return Ok(());
-        }
-        Err(Flaw::new(
-            pointer,
-            signalbox_files::unknown_name("parameter", name, self.argument_names()),
-        ))
+    /// Whether any argument is set to this part of the caller's identity.
+    pub(crate) fn binds(&self, identity: Identity) -> bool {
+        self.bind.values().any(|bound| *bound == identity)
     }
 
     /// Checks all that does not depend on the adapter or on other files.
-    pub(crate) fn check(&self) -> Result<(), Flaw> {
-        let is_name = (1..=64).contains(&self.name.len())
-            && self.name.starts_with(|c| c != '.')
-            && self
-                .name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    pub(crate) fn check(&self) -> Result<(), DescriptorError> {
         ensure(
-            is_name,
+            is_valid_name(&self.name),
             "name",
             "a tool's name is 1 to 64 letters, digits, `_` and `-`",
         )?;
@@ -226,23 +191,41 @@ impl Descriptor {
             "summary",
             "say what the tool does",
         )?;
-        let is_object = self.parameters["type"] == "object";
         ensure(
-            is_object,
+            self.parameters["type"] == "object",
             "parameters",
             "`parameters` must be a JSON Schema with `type: object`",
         )?;
-        ensure_within(self.timeout_ms, "timeout_ms", 1, MAX_TIMEOUT_MS)?;
-        if let Some(attempt) = self.attempt_timeout_ms {
-            ensure_within(attempt, "attempt_timeout_ms", 1, self.timeout_ms)?;
+        ensure_within(self.timeout_ms, "timeout_ms", 1..=MAX_TIMEOUT_MS)?;
+        if let Some(timeout_ms) = self.attempt_timeout_ms {
+            ensure_within(timeout_ms, "attempt_timeout_ms", 1..=self.timeout_ms)?;
         }
-        ensure_within(self.retries, "retries", 0, 10)?;
-        ensure_within(self.max_concurrency, "max_concurrency", 1, 10_000)?;
+        ensure_within(self.retries, "retries", 0..=MAX_RETRIES)?;
+        ensure_within(self.max_concurrency, "max_concurrency", 1..=MAX_CONCURRENCY)?;
         self.breaker.check()?;
         self.result.check()?;
-        self.maintenance
-            .iter()
-            .try_for_each(MaintenanceWindow::check)?;
-        self.cache.iter().try_for_each(|cache| cache.check(self))
+        for window in &self.maintenance {
+            window.check()?;
+        }
+        if let Some(cache) = &self.cache {
+            cache.check(self)?;
+        }
+        Ok(())
     }
+
+    fn ensure_argument(&self, name: &str, pointer: &str) -> Result<(), DescriptorError> {
+        if self.argument_names().any(|known| known == name) {
+            return Ok(());
+        }
+        let cause = unknown_name("parameter", name, self.argument_names());
+        Err(DescriptorError::new(pointer, cause))
+    }
+}
+
+fn is_valid_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.starts_with('.')
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Status;
+use crate::status::Status;
 
 /// How far a request got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum Delivery {
     /// It never left.
     NotSent,
     /// The tool answered that it did nothing.
@@ -24,34 +24,34 @@ pub(crate) struct Failure {
     /// For the model, so it names no host, path or secret.
     pub message: String,
     pub details: Option<Box<Value>>,
-    pub reach: Reach,
+    pub delivery: Delivery,
     /// Whether the same request might succeed in a moment.
     pub transient: bool,
     pub retry_after: Option<Duration>,
 }
 
 impl Failure {
-    fn new(status: Status, message: impl Into<String>, reach: Reach) -> Self {
+    fn new(status: Status, message: impl Into<String>, delivery: Delivery) -> Self {
         Self {
             status,
             message: message.into(),
             details: None,
-            reach,
+            delivery,
             transient: false,
             retry_after: None,
         }
     }
 
     pub fn not_sent(status: Status, message: impl Into<String>) -> Self {
-        Self::new(status, message, Reach::NotSent)
+        Self::new(status, message, Delivery::NotSent)
     }
 
     pub fn refused(status: Status, message: impl Into<String>) -> Self {
-        Self::new(status, message, Reach::Refused)
+        Self::new(status, message, Delivery::Refused)
     }
 
     pub fn unknown(status: Status, message: impl Into<String>) -> Self {
-        Self::new(status, message, Reach::Unknown)
+        Self::new(status, message, Delivery::Unknown)
     }
 
     /// No connection was made. The cause names hosts and paths, so it goes to the log alone.
@@ -60,7 +60,7 @@ impl Failure {
         Self::not_sent(Status::Unavailable, "The tool could not be reached.").transient()
     }
 
-    pub fn broke_off() -> Self {
+    pub fn connection_lost() -> Self {
         Self::unknown(Status::Unavailable, "The connection to the tool broke.").transient()
     }
 
@@ -87,6 +87,10 @@ impl Failure {
             retry_after: wait.into(),
             ..self
         }
+    }
+
+    pub fn with_delivery(self, delivery: Delivery) -> Self {
+        Self { delivery, ..self }
     }
 
     pub fn with_details(self, details: Value) -> Self {

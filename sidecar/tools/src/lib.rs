@@ -4,56 +4,48 @@
 //! A [`Registry`] holds checked descriptors. An [`Executor`] takes each [`Call`] through
 //! permission, validation, cache, breaker, quota, execution, shaping and the audit log, and always
 //! answers with an [`Outcome`].
+//!
+//! The main modules form layers, and none imports one that comes later in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `config`, `descriptor` | What users write, and the checks that need no I/O |
+//! | `validate`, `shape` | Checking a call's arguments, and trimming its result |
+//! | `tool`, `registry` | Checked descriptors |
+//! | `adapter` | One attempt over HTTP, SQL, a process or MCP. It says how to add another |
+//! | `select` | The tools that suit a request |
+//! | `executor` | Everything around an attempt |
+//! | [`operate`] | Import, tests, drift and tuning |
 
 mod adapter;
 mod call;
+mod card;
 mod config;
 mod descriptor;
 mod digest;
+mod error;
 mod executor;
 mod failure;
+mod json;
 mod lint;
 mod metrics;
-mod openapi;
 pub mod operate;
 mod outcome;
 mod registry;
 mod select;
 mod shape;
-mod template;
+mod status;
 mod tool;
 mod validate;
+mod words;
 
-pub use crate::{
-    call::{Call, Caller, Grant},
-    config::{AuditConfig, Credential, Quota, SelectionConfig, ToolsConfig},
-    descriptor::Descriptor,
-    executor::Executor,
-    outcome::{CacheUse, Cut, Meta, Outcome, Status},
-    registry::Registry,
-    select::Card,
-    tool::Tool,
-};
-
-/// Why the executor could not be set up. A call never fails with this: it has an [`Outcome`].
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A file cannot be read or written.
-    #[error(transparent)]
-    File(#[from] signalbox_files::FileError),
-    /// A secret is not set.
-    #[error(transparent)]
-    Secret(#[from] signalbox_files::MissingSecret),
-    /// The embedder failed.
-    #[error(transparent)]
-    Model(#[from] signalbox_inference::Error),
-    /// The index of the tools failed.
-    #[error(transparent)]
-    Search(#[from] signalbox_search::Error),
-    /// The HTTP client cannot be built, as when the system has no root certificates.
-    #[error("cannot make an HTTP client: {0}")]
-    Client(#[from] reqwest::Error),
-    /// Anything else, in words.
-    #[error("{0}")]
-    Other(String),
-}
+pub use crate::call::{Call, Caller, Grant};
+pub use crate::card::Card;
+pub use crate::config::{AuditConfig, Credential, Quota, SelectionConfig, ToolsConfig};
+pub use crate::descriptor::Descriptor;
+pub use crate::error::Error;
+pub use crate::executor::Executor;
+pub use crate::outcome::{CacheUse, Cut, Meta, Outcome};
+pub use crate::registry::Registry;
+pub use crate::status::Status;
+pub use crate::tool::Tool;

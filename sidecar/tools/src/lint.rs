@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{Registry, Tool, select::words};
+use crate::tool::Tool;
+use crate::words::words;
 
 /// Two descriptions that share this much of their words, weighted by rarity, are hard to tell
 /// apart.
@@ -11,92 +12,118 @@ const CONFUSABLE_OVERLAP: f32 = 0.6;
 /// quadratic time.
 const COMMON_WORD_TOOLS: usize = 200;
 
-pub(crate) fn warnings(registry: &Registry) -> Vec<String> {
-    let tools: Vec<&Tool> = registry.tools().map(|tool| &**tool).collect();
-    let gaps = tools
-        .iter()
-        .flat_map(|tool| gaps(tool).into_iter().map(move |gap| (*tool, gap)));
-    let twins = confusable(&tools).into_iter().map(|(tool, twin)| {
-        let cause = format!(
-            "a model may confuse it with `{}`; name that tool in `when_not_to_use`",
-            twin.name()
-        );
-        (tool, cause)
-    });
-    gaps.chain(twins)
-        .map(|(tool, cause)| format!("{}: tool `{}`: {cause}", tool.path().display(), tool.name()))
-        .collect()
-}
-
-fn gaps(tool: &Tool) -> Vec<String> {
-    let spec = &tool.spec;
-    let checks = [
-        (
-            spec.when_to_use.trim().is_empty(),
-            "add `when_to_use`, so that a model knows when to call it",
-        ),
-        (
-            spec.when_not_to_use.trim().is_empty(),
-            "add `when_not_to_use`, so that a model knows when not to",
-        ),
-        (
-            spec.name.contains('.'),
-            "OpenAI and Anthropic refuse a name with a dot",
-        ),
-    ];
-    checks
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, gap)| gap.to_owned())
-        .collect()
-}
-
-/// Each tool with the earlier one most like it, if they are alike and neither tells the model of
-/// the other.
-fn confusable<'a>(tools: &[&'a Tool]) -> Vec<(&'a Tool, &'a Tool)> {
-    let vocabulary =
-        |tool: &&Tool| words(&format!("{} {}", tool.summary(), tool.spec.when_to_use)).collect();
-    let vocabularies: Vec<BTreeSet<String>> = tools.iter().map(vocabulary).collect();
-    let mut users = HashMap::<&str, Vec<usize>>::new();
-    for (index, vocabulary) in vocabularies.iter().enumerate() {
-        vocabulary
-            .iter()
-            .for_each(|word| users.entry(word).or_default().push(index));
-    }
-    users.retain(|_, users| users.len() <= COMMON_WORD_TOOLS);
-    let users_of = |index: usize| {
-        vocabularies[index]
-            .iter()
-            .filter_map(|word| users.get(word.as_str()))
-    };
-    // A word that only the pair has weighs as much as a word that only one of them has.
-    let rarity = |users: &Vec<usize>| (1.0 + tools.len() as f32 / users.len().max(2) as f32).ln();
-    let weights: Vec<f32> = (0..tools.len())
-        .map(|index| users_of(index).map(rarity).sum())
-        .collect();
-
-    let twin_of = |index: usize| {
-        let mut shared = vec![0.0; index];
-        for users in users_of(index) {
-            let weight = rarity(users);
-            users
-                .iter()
-                .take_while(|other| **other < index)
-                .for_each(|other| shared[*other] += weight);
+pub(crate) fn warnings(tools: &[&Tool]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for tool in tools {
+        if tool.descriptor.when_to_use.trim().is_empty() {
+            let cause = "add `when_to_use`, so that a model knows when to call it";
+            warnings.push(warning(tool, cause));
         }
-        let tool = tools[index];
-        let overlaps = shared
+        if tool.descriptor.when_not_to_use.trim().is_empty() {
+            let cause = "add `when_not_to_use`, so that a model knows when not to";
+            warnings.push(warning(tool, cause));
+        }
+        if tool.name().contains('.') {
+            let cause = "OpenAI and Anthropic refuse a name with a dot";
+            warnings.push(warning(tool, cause));
+        }
+    }
+    let index = WordIndex::new(tools);
+    for (position, tool) in tools.iter().enumerate() {
+        if let Some(other) = index.most_confusable(position) {
+            let cause = format!(
+                "a model may confuse it with `{}`; name that tool in `when_not_to_use`",
+                other.name()
+            );
+            warnings.push(warning(tool, &cause));
+        }
+    }
+    warnings
+}
+
+fn warning(tool: &Tool, cause: &str) -> String {
+    format!("{}: tool `{}`: {cause}", tool.path().display(), tool.name())
+}
+
+/// An inverted index of the tools' descriptions.
+struct WordIndex<'a> {
+    tools: &'a [&'a Tool],
+    vocabularies: Vec<BTreeSet<String>>,
+    /// The positions of the tools that have each word, in order. Common words are left out.
+    postings: HashMap<String, Vec<usize>>,
+    /// The total weight of each tool's words.
+    weights: Vec<f32>,
+}
+
+impl<'a> WordIndex<'a> {
+    fn new(tools: &'a [&'a Tool]) -> Self {
+        let mut index = Self {
+            tools,
+            vocabularies: Vec::new(),
+            postings: HashMap::new(),
+            weights: Vec::new(),
+        };
+        for (position, tool) in tools.iter().enumerate() {
+            let text = format!("{} {}", tool.summary(), tool.descriptor.when_to_use);
+            let vocabulary: BTreeSet<String> = words(&text).collect();
+            for word in &vocabulary {
+                index
+                    .postings
+                    .entry(word.clone())
+                    .or_default()
+                    .push(position);
+            }
+            index.vocabularies.push(vocabulary);
+        }
+        index
+            .postings
+            .retain(|_, posting| posting.len() <= COMMON_WORD_TOOLS);
+        for position in 0..tools.len() {
+            let weight = index
+                .postings_of(position)
+                .map(|posting| index.rarity(posting))
+                .sum();
+            index.weights.push(weight);
+        }
+        index
+    }
+
+    fn postings_of(&self, position: usize) -> impl Iterator<Item = &Vec<usize>> {
+        self.vocabularies[position]
             .iter()
-            .zip(&weights)
-            .map(|(shared, other)| shared / (weights[index] + other - shared));
-        let points_to = |from: &Tool, to: &Tool| from.spec.when_not_to_use.contains(to.name());
-        overlaps
-            .zip(tools)
-            .filter(|(overlap, other)| {
-                *overlap >= CONFUSABLE_OVERLAP && !points_to(tool, other) && !points_to(other, tool)
-            })
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .map(|(_, twin)| (tool, *twin))
-    };
-    (0..tools.len()).filter_map(twin_of).collect()
+            .filter_map(|word| self.postings.get(word))
+    }
+
+    /// A word that only a pair has weighs as much as a word that only one of them has.
+    fn rarity(&self, posting: &[usize]) -> f32 {
+        (1.0 + self.tools.len() as f32 / posting.len().max(2) as f32).ln()
+    }
+
+    /// The earlier tool most like this one, if they are alike and neither tells the model of the
+    /// other.
+    fn most_confusable(&self, position: usize) -> Option<&'a Tool> {
+        let mut shared_weights = vec![0.0; position];
+        for posting in self.postings_of(position) {
+            let weight = self.rarity(posting);
+            for &earlier in posting.iter().take_while(|other| **other < position) {
+                shared_weights[earlier] += weight;
+            }
+        }
+        let tool = self.tools[position];
+        let mut best = None;
+        let mut best_overlap = CONFUSABLE_OVERLAP;
+        for (earlier, shared) in shared_weights.into_iter().enumerate() {
+            let other = self.tools[earlier];
+            let overlap = shared / (self.weights[position] + self.weights[earlier] - shared);
+            if overlap >= best_overlap && !mentions(tool, other) && !mentions(other, tool) {
+                best = Some(other);
+                best_overlap = overlap;
+            }
+        }
+        best
+    }
+}
+
+fn mentions(tool: &Tool, other: &Tool) -> bool {
+    tool.descriptor.when_not_to_use.contains(other.name())
 }

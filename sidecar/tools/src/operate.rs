@@ -4,13 +4,14 @@ mod advise;
 mod drift;
 mod golden;
 mod import;
+mod mcp;
+mod openapi;
 mod recall;
 
-pub use self::{
-    advise::{Advice, advise},
-    drift::Drift,
-    golden::{CaseResult, Verdict},
-    import::{Imported, McpServer, read_openapi},
-    recall::{Recall, recall},
-};
-pub use crate::openapi::{ImportOptions, import_openapi};
+pub use self::advise::{Advice, advise};
+pub use self::drift::Drift;
+pub use self::golden::{CaseResult, Verdict};
+pub use self::import::{ImportOptions, Imported};
+pub use self::mcp::McpServer;
+pub use self::openapi::{import_openapi, read_openapi};
+pub use self::recall::{Recall, recall};

@@ -1,19 +1,17 @@
 //! Every descriptor of a project, checked.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use signalbox_files::{FileError, YamlFile, read_text, unknown_name};
 use signalbox_inference::Embedder;
 
-use crate::{
-    Error, Tool, ToolsConfig,
-    descriptor::{Flaw, ensure},
-    lint,
-};
+use crate::config::ToolsConfig;
+use crate::descriptor::{DescriptorError, ensure};
+use crate::error::Error;
+use crate::lint;
+use crate::tool::Tool;
 
 /// Deeper folders are taken for a loop of symbolic links.
 const MAX_DEPTH: usize = 16;
@@ -40,18 +38,16 @@ impl Registry {
         watched.sort();
         watched.dedup();
 
-        let mut tools = BTreeMap::<String, Arc<Tool>>::new();
+        let mut tools = BTreeMap::new();
         for path in watched.iter().filter(|path| !path.is_dir()) {
-            let text = read_text(path)?;
-            let tool = Tool::new(YamlFile::new(path, &text).parse()?, path, &text, config);
-            let tool = Arc::new(tool.map_err(|flaw| locate(path, &flaw))?);
-            if let Some(first) = tools.insert(tool.name().to_owned(), tool) {
+            let tool = read_tool(path, config)?;
+            if let Some(first) = tools.insert(tool.name().to_owned(), Arc::new(tool)) {
                 let cause = format!(
                     "the tool `{}` is already defined in {}",
                     first.name(),
                     first.path().display()
                 );
-                return Err(locate(path, &Flaw::new("name", cause)));
+                return Err(locate(path, &DescriptorError::new("name", cause)));
             }
         }
         let registry = Self(Arc::new(Contents {
@@ -63,27 +59,28 @@ impl Registry {
         for tool in registry.tools() {
             registry
                 .check_fallback(tool)
-                .map_err(|flaw| locate(tool.path(), &flaw))?;
+                .map_err(|error| locate(tool.path(), &error))?;
         }
         Ok(registry)
     }
 
-    fn check_fallback(&self, tool: &Tool) -> Result<(), Flaw> {
-        let Some(name) = &tool.spec.fallback else {
+    fn check_fallback(&self, tool: &Tool) -> Result<(), DescriptorError> {
+        let Some(name) = &tool.descriptor.fallback else {
             return Ok(());
         };
-        let other = self
-            .get(name)
-            .ok_or_else(|| Flaw::new("fallback", unknown_name("tool", name, self.names())))?;
+        let Some(fallback) = self.get(name) else {
+            let cause = unknown_name("tool", name, self.names());
+            return Err(DescriptorError::new("fallback", cause));
+        };
         ensure(
             name != tool.name(),
             "fallback",
             "a tool cannot be its own fallback",
         )?;
-        let is_safe =
-            (other.is_idempotent() || !tool.is_idempotent()) && (tool.writes() || !other.writes());
+        let loses_idempotence = tool.is_idempotent() && !fallback.is_idempotent();
+        let adds_a_write = !tool.writes() && fallback.writes();
         ensure(
-            is_safe,
+            !loses_idempotence && !adds_a_write,
             "fallback",
             format!("`{name}` writes, so it cannot stand in for a tool that is safe to repeat"),
         )
@@ -92,6 +89,10 @@ impl Registry {
     /// The tool of this name.
     pub fn get(&self, name: &str) -> Option<&Arc<Tool>> {
         self.0.tools.get(name)
+    }
+
+    pub(crate) fn fallback_of(&self, tool: &Tool) -> Option<&Arc<Tool>> {
+        self.get(tool.descriptor.fallback.as_ref()?)
     }
 
     /// The tools' names, in order.
@@ -111,7 +112,8 @@ impl Registry {
 
     /// What would make a model pick the wrong tool or call it wrongly.
     pub fn warnings(&self) -> Vec<String> {
-        lint::warnings(self)
+        let tools: Vec<&Tool> = self.tools().map(Arc::as_ref).collect();
+        lint::warnings(&tools)
     }
 
     /// Whether several replicas need Redis to be right: there are writes or quotas.
@@ -120,7 +122,9 @@ impl Registry {
         config.tenant_quota.is_some()
             || !config.tenant_quotas.is_empty()
             || self.tools().any(|tool| {
-                tool.writes() || tool.spec.quota.is_some() || tool.spec.tenant_quota.is_some()
+                tool.writes()
+                    || tool.descriptor.quota.is_some()
+                    || tool.descriptor.tenant_quota.is_some()
             })
     }
 
@@ -140,11 +144,18 @@ impl Registry {
     }
 }
 
-fn locate(path: &Path, flaw: &Flaw) -> FileError {
-    YamlFile::read(path).map_or_else(
-        |error| error,
-        |file| file.error_at(&flaw.pointer, &flaw.cause),
-    )
+fn read_tool(path: &Path, config: &ToolsConfig) -> Result<Tool, FileError> {
+    let text = read_text(path)?;
+    let descriptor = YamlFile::new(path, &text).parse()?;
+    Tool::new(descriptor, path, &text, config).map_err(|error| locate(path, &error))
+}
+
+/// Adds the file and the line to an error.
+fn locate(path: &Path, error: &DescriptorError) -> FileError {
+    match YamlFile::read(path) {
+        Ok(file) => file.error_at(&error.pointer, &error.cause),
+        Err(unreadable) => unreadable,
+    }
 }
 
 /// Adds `path` and, if it is a folder, the folders and YAML files under it.
@@ -155,18 +166,17 @@ fn find_descriptors(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Resu
         return Ok(());
     }
     if depth == MAX_DEPTH {
-        return Err(FileError::new(
-            path,
-            format!("folders are nested more than {MAX_DEPTH} deep"),
-        ));
+        let cause = format!("folders are nested more than {MAX_DEPTH} deep");
+        return Err(FileError::new(path, cause));
     }
     for entry in path.read_dir().map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         // Hidden entries are editors' drafts, and the `..data` folders of a mounted ConfigMap.
-        if !name.starts_with('.')
-            && (name.ends_with(".yaml") || name.ends_with(".yml") || entry.path().is_dir())
-        {
+        if name.starts_with('.') {
+            continue;
+        }
+        if name.ends_with(".yaml") || name.ends_with(".yml") || entry.path().is_dir() {
             find_descriptors(&entry.path(), depth + 1, found)?;
         }
     }

@@ -1,25 +1,31 @@
 //! Chooses the few tools that a request needs from the many that it may use.
 
 mod ranker;
+mod vector;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use signalbox_inference::Embedder;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 
-pub use self::ranker::Card;
 pub(crate) use self::ranker::Ranker;
-use crate::{Error, Registry, Tool, metrics};
+use crate::card::Card;
+use crate::error::Error;
+use crate::metrics;
+use crate::registry::Registry;
+use crate::tool::Tool;
+use crate::words::words;
 
 /// A selection that the embedder has not made by then is made from words alone.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RANKING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Selections and semantic lookups that may hold a blocking thread at once.
 const MAX_JOBS: usize = 16;
+/// A selection from words alone reads this many of the query's.
+const MAX_QUERY_WORDS: usize = 64;
 
 /// The embedder and the index of one registry, each loaded on first use.
 pub(crate) struct Selector {
@@ -30,7 +36,7 @@ pub(crate) struct Selector {
     building: Mutex<()>,
     /// Each tool's words, for when there is no index.
     vocabularies: OnceLock<Vec<BTreeSet<String>>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Selector {
@@ -41,7 +47,7 @@ impl Selector {
             ranker: OnceLock::new(),
             building: Mutex::new(()),
             vocabularies: OnceLock::new(),
-            turns: Semaphore::new(MAX_JOBS).into(),
+            permits: Semaphore::new(MAX_JOBS).into(),
         }
     }
 
@@ -56,7 +62,7 @@ impl Selector {
 
     /// Blocks while the index is built.
     fn ranker(&self) -> Result<&Ranker, Error> {
-        let _alone = self.building.lock();
+        let _guard = self.building.lock();
         if let Some(ranker) = self.ranker.get() {
             return Ok(ranker);
         }
@@ -65,16 +71,16 @@ impl Selector {
         Ok(self.ranker.get_or_init(|| ranker))
     }
 
+    /// Loads whatever this registry's calls and selections will need. It blocks.
     pub fn warm_up(&self) -> Result<(), Error> {
         if self.registry.tools().len() > self.registry.config().selection.above {
             self.ranker()?;
         }
-        if self.registry.tools().any(|tool| {
-            tool.spec
-                .cache
-                .as_ref()
-                .is_some_and(|cache| cache.semantic.is_some())
-        }) {
+        let mut caches = self
+            .registry
+            .tools()
+            .filter_map(|tool| tool.descriptor.cache.as_ref());
+        if caches.any(|cache| cache.semantic.is_some()) {
             self.embedder()?;
         }
         Ok(())
@@ -90,14 +96,18 @@ impl Selector {
         let tools: Vec<&Arc<Tool>> = self.registry.tools().collect();
         let mut chosen: Vec<usize> = (0..tools.len()).filter(|index| offered[*index]).collect();
         let selection = &self.registry.config().selection;
-        if let Some(k) = k.or((chosen.len() > selection.above).then_some(selection.keep)) {
+        let default_k = (chosen.len() > selection.above).then_some(selection.keep);
+        if let Some(k) = k.or(default_k) {
             let k = k.min(chosen.len());
             if chosen.len() > 1 && k > 0 {
-                chosen = self.rank(query, k, offered).await.unwrap_or_else(|error| {
-                    tracing::warn!(%error, "tools were selected by their words alone");
-                    metrics::SELECTIONS_DEGRADED.inc();
-                    self.by_shared_words(query, chosen)
-                });
+                match self.rank(query, k, offered).await {
+                    Ok(ranked) => chosen = ranked,
+                    Err(error) => {
+                        tracing::warn!(%error, "tools were selected by their words alone");
+                        metrics::SELECTIONS_DEGRADED.inc();
+                        self.sort_by_shared_words(query, &mut chosen);
+                    }
+                }
             }
             chosen.truncate(k);
         }
@@ -114,7 +124,7 @@ impl Selector {
         offered: Vec<bool>,
     ) -> Result<Vec<usize>, Error> {
         let query = query.to_owned();
-        let ranking = self.within(PATIENCE, move |selector| {
+        let ranking = self.run_blocking(RANKING_TIMEOUT, move |selector| {
             selector.ranker()?.rank(&query, k, |index| offered[index])
         });
         ranking
@@ -122,50 +132,45 @@ impl Selector {
             .ok_or_else(|| Error::Other("the index is not ready".into()))?
     }
 
-    /// Runs a blocking `job`, unless that takes too long. A job that is given up on keeps its turn
-    /// until it ends, so that a slow embedder cannot take every blocking thread.
-    pub async fn within<T: Send + 'static>(
+    /// Runs a blocking `job`, unless that takes too long. A job that is given up on keeps its
+    /// permit until it ends, so that a slow embedder cannot take every blocking thread.
+    pub async fn run_blocking<T: Send + 'static>(
         self: &Arc<Self>,
-        patience: Duration,
+        timeout: Duration,
         job: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Option<T> {
-        let in_turn = async {
-            let (selector, turn) = (self.clone(), self.turns.clone().acquire_owned().await);
-            let job = move || {
-                let _turn = turn;
-                job(&selector)
-            };
-            tokio::task::spawn_blocking(job).await.ok()
-        };
-        timeout(patience, in_turn).await.ok()?
+        let deadline = Instant::now() + timeout;
+        let permit = timeout_at(deadline, self.permits.clone().acquire_owned())
+            .await
+            .ok()?;
+        let selector = self.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            job(&selector)
+        });
+        timeout_at(deadline, task).await.ok()?.ok()
     }
 
-    fn by_shared_words(&self, query: &str, mut tools: Vec<usize>) -> Vec<usize> {
-        let vocabulary = |tool: &Arc<Tool>| words(&tool.card().text()).collect();
-        let vocabularies = self
-            .vocabularies
-            .get_or_init(|| self.registry.tools().map(vocabulary).collect());
+    /// Each word of the query is worth one point, split among the tools that have it.
+    fn sort_by_shared_words(&self, query: &str, tools: &mut [usize]) {
+        let vocabularies = self.vocabularies.get_or_init(|| {
+            self.registry
+                .tools()
+                .map(|tool| words(&tool.card().text()).collect())
+                .collect()
+        });
+        let query_words: BTreeSet<String> = words(query).take(MAX_QUERY_WORDS).collect();
         let mut scores = vec![0.0_f32; vocabularies.len()];
-        for word in words(query).take(64).collect::<BTreeSet<_>>() {
-            let users: Vec<usize> = tools
+        for word in query_words {
+            let matching: Vec<usize> = tools
                 .iter()
                 .copied()
                 .filter(|tool| vocabularies[*tool].contains(&word))
                 .collect();
-            users
-                .iter()
-                .for_each(|tool| scores[*tool] += 1.0 / users.len() as f32);
+            for &tool in &matching {
+                scores[tool] += 1.0 / matching.len() as f32;
+            }
         }
         tools.sort_by(|a, b| scores[*b].total_cmp(&scores[*a]));
-        tools
     }
-}
-
-/// Lower-case words. Each Chinese character counts as one.
-pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
-    static WORD: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r"\p{Han}|[\p{L}\p{N}--\p{Han}]+").expect("a valid regex")
-    });
-    WORD.find_iter(text)
-        .map(|word| word.as_str().to_lowercase())
 }

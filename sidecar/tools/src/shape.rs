@@ -5,10 +5,8 @@ mod fields;
 
 use serde_json::Value;
 
-pub(crate) use self::{
-    budget::{count_tokens, fit, size_within},
-    fields::Fields,
-};
+pub(crate) use self::budget::{count_tokens, fit};
+pub(crate) use self::fields::FieldFilter;
 
 /// Anything shorter is too likely to occur by chance.
 const MIN_SECRET_BYTES: usize = 8;

@@ -1,30 +1,30 @@
 //! A checked descriptor, ready to call.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+mod admission;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
+use signalbox_files::unknown_name;
 
-use crate::{
-    Caller, Card, Credential, Descriptor, Status, ToolsConfig,
-    adapter::Adapter,
-    descriptor::{Flaw, Identity, ensure},
-    failure::Failure,
-    shape::{Fields, count_tokens},
-    template::{Part, as_text},
-    validate::Schema,
-};
+use crate::card::Card;
+use crate::config::{Credential, ToolsConfig};
+use crate::descriptor::template::Part;
+use crate::descriptor::{AdapterConfig, Descriptor, DescriptorError, Identity, ensure};
+use crate::json::as_text;
+use crate::shape::{FieldFilter, count_tokens};
+use crate::status::Status;
+use crate::validate::Schema;
 
 /// One tool of a [`Registry`](crate::Registry).
 #[derive(Debug)]
 pub struct Tool {
-    pub(crate) spec: Descriptor,
-    pub(crate) adapter: Adapter,
-    pub(crate) schema: Schema,
-    pub(crate) fields: Fields,
+    pub(crate) descriptor: Descriptor,
+    pub(crate) adapter: AdapterConfig,
+    schema: Schema,
+    pub(crate) fields: FieldFilter,
     pub(crate) credential: Option<Credential>,
     /// Changes with the descriptor's text, so that results cached under an older one are not
     /// served.
@@ -36,71 +36,37 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// Checks `descriptor`, which was parsed from `text`, the contents of the file at `path`.
     pub(crate) fn new(
-        spec: Descriptor,
+        descriptor: Descriptor,
         path: &Path,
         text: &str,
         config: &ToolsConfig,
-    ) -> Result<Self, Flaw> {
-        spec.check()?;
-        let adapter = spec.adapter()?;
-        adapter.check(&spec)?;
-        let templates = adapter.templates();
-        let uses = |part: Part| {
-            templates
-                .iter()
-                .any(|(_, template)| template.parts().contains(&part))
-        };
-        let binds = |identity: Identity| spec.bind.values().any(|bound| *bound == identity);
-
-        let credential = spec.credential.as_ref().map(|name| {
-            let unknown =
-                || signalbox_files::unknown_name("credential", name, config.credentials.keys());
-            config
-                .credentials
-                .get(name)
-                .cloned()
-                .ok_or_else(|| Flaw::new("credential", unknown()))
-        });
-        let credential = credential.transpose()?;
-        let (pointer, cause) = match credential {
-            Some(_) => (
-                "credential",
-                "the credential is never sent; put `{$credential}` where it belongs",
-            ),
-            None => (
-                adapter.kind(),
-                "`{$credential}` needs `credential:` to name an entry of `tools.credentials`",
-            ),
-        };
-        ensure(
-            credential.is_some() == uses(Part::Credential),
-            pointer,
-            cause,
-        )?;
-
+    ) -> Result<Self, DescriptorError> {
+        descriptor.check()?;
+        let adapter = AdapterConfig::new(&descriptor)?;
         Ok(Self {
-            needs_tenant: uses(Part::Tenant) || binds(Identity::Tenant),
-            needs_user: uses(Part::User) || binds(Identity::User),
-            schema: Schema::new(&spec)?,
-            fields: Fields::new(&spec.result)?,
+            credential: resolve_credential(&descriptor, &adapter, config)?,
+            needs_tenant: adapter.uses(&Part::Tenant) || descriptor.binds(Identity::Tenant),
+            needs_user: adapter.uses(&Part::User) || descriptor.binds(Identity::User),
+            schema: Schema::new(&descriptor)?,
+            fields: FieldFilter::new(&descriptor.result)?,
             revision: blake3::hash(text.as_bytes()).to_string(),
-            description: describe(&spec),
+            description: describe(&descriptor),
             path: path.to_owned(),
-            credential,
             adapter,
-            spec,
+            descriptor,
         })
     }
 
     /// The tool's name.
     pub fn name(&self) -> &str {
-        &self.spec.name
+        &self.descriptor.name
     }
 
     /// What the tool does, in a sentence.
     pub fn summary(&self) -> &str {
-        self.spec.summary.trim()
+        self.descriptor.summary.trim()
     }
 
     /// All that a model is told: the summary, when to use the tool and when not, and what it
@@ -116,7 +82,11 @@ impl Tool {
 
     /// `{name, description, parameters}`, as chat APIs take a function.
     pub fn definition(&self) -> Value {
-        json!({"name": self.name(), "description": self.description, "parameters": self.parameters()})
+        json!({
+            "name": self.name(),
+            "description": self.description,
+            "parameters": self.parameters(),
+        })
     }
 
     /// What offering the tool adds to a prompt, in `o200k_base` tokens.
@@ -126,22 +96,22 @@ impl Tool {
 
     /// Whether a repeated call does no harm.
     pub fn is_idempotent(&self) -> bool {
-        self.spec.idempotent
+        self.descriptor.idempotent
     }
 
     /// Whether a call may change something. A `PUT` does, though it is idempotent.
     pub fn writes(&self) -> bool {
-        !self.spec.idempotent || self.adapter.declares_a_write()
+        !self.descriptor.idempotent || self.adapter.declares_a_write()
     }
 
     /// Whether the client must confirm a call that a model asks for.
     pub fn needs_confirmation(&self) -> bool {
-        self.writes() && self.spec.confirm
+        self.writes() && self.descriptor.confirm
     }
 
     /// The longest that a call takes.
     pub fn timeout(&self) -> Duration {
-        Duration::from_millis(self.spec.timeout_ms)
+        Duration::from_millis(self.descriptor.timeout_ms)
     }
 
     /// `http`, `sql`, `process` or `mcp`.
@@ -160,118 +130,49 @@ impl Tool {
         &self,
         texts: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Value {
-        let typed = texts.into_iter().filter_map(|(name, text)| {
-            let (name, text) = (name.as_ref(), text.as_ref());
-            let parsed = match self.parameters()["properties"].get(name)?["type"].as_str() {
-                Some("integer" | "number" | "boolean") => serde_json::from_str(text).ok(),
-                _ => None,
-            };
-            Some((name.to_owned(), parsed.unwrap_or_else(|| Value::from(text))))
-        });
-        Value::Object(typed.collect())
-    }
-
-    /// Whether the caller has the grant, the identity and the credential that a call needs.
-    pub fn is_usable_by(&self, caller: &Caller) -> bool {
-        let has_credential = match &self.credential {
-            Some(Credential::Tenants(secrets)) => caller
-                .tenant
-                .as_ref()
-                .is_some_and(|name| secrets.contains_key(name)),
-            _ => true,
-        };
-        caller.tools.allows(self.name())
-            && self.missing_identity(caller).is_none()
-            && has_credential
-    }
-
-    fn missing_identity(&self, caller: &Caller) -> Option<&'static str> {
-        let lacks = |identity: &Option<String>| identity.as_deref().is_none_or(str::is_empty);
-        let tenant = (self.needs_tenant && lacks(&caller.tenant)).then_some("tenant");
-        tenant.or((self.needs_user && lacks(&caller.user)).then_some("user"))
-    }
-
-    /// What a call would say of the caller and the arguments, without making it. Values at the
-    /// `pending` JSON pointers, such as `/order_id`, will be filled in later and are not checked.
-    pub fn check(
-        &self,
-        arguments: &Value,
-        pending: &[String],
-        caller: &Caller,
-    ) -> Result<(), String> {
-        let checked = self
-            .permit(caller)
-            .and_then(|()| self.schema.validate(arguments, pending));
-        checked.map(drop).map_err(|failure| failure.message)
+        let mut arguments = Map::new();
+        for (name, text) in texts {
+            let name = name.as_ref();
+            if let Some(schema) = self.parameters()["properties"].get(name) {
+                arguments.insert(name.to_owned(), parse_argument(text.as_ref(), schema));
+            }
+        }
+        arguments.into()
     }
 
     /// What a dry run shows in place of a call: the golden case with these arguments, or else the
     /// first that succeeds.
     pub fn golden(&self, arguments: &Value) -> Option<(Status, Value)> {
-        let cases = || {
-            self.spec
-                .tests
+        let cases = &self.descriptor.tests;
+        let exact = cases
+            .iter()
+            .find(|case| arguments.as_object() == Some(&case.arguments));
+        let case = exact.or_else(|| {
+            cases
                 .iter()
-                .map(|case| (case.status.unwrap_or(Status::Ok), case))
-        };
-        let exact = cases().find(|(_, case)| arguments.as_object() == Some(&case.arguments));
-        let (status, case) = exact.or_else(|| cases().find(|(status, _)| *status == Status::Ok))?;
-        Some((status, case.data.clone().unwrap_or_default()))
+                .find(|case| case.expected_status() == Status::Ok)
+        })?;
+        Some((
+            case.expected_status(),
+            case.data.clone().unwrap_or_default(),
+        ))
     }
 
-    fn permit(&self, caller: &Caller) -> Result<(), Failure> {
-        if !caller.tools.allows(self.name()) {
-            return Err(Failure::not_sent(
-                Status::Denied,
-                "This caller may not use the tool.",
-            ));
+    /// What selection knows of the tool. When not to use it is left out, since that describes other
+    /// tools.
+    pub fn card(&self) -> Card {
+        let description = format!("{} {}", self.summary(), self.descriptor.when_to_use);
+        Card {
+            name: self.name().to_owned(),
+            description: description.trim_end().to_owned(),
+            parameters: self.parameters().clone(),
+            examples: self.descriptor.examples.clone(),
         }
-        let denied = |identity| {
-            Failure::not_sent(
-                Status::Denied,
-                format!("The tool needs a verified {identity}."),
-            )
-        };
-        self.missing_identity(caller)
-            .map(denied)
-            .map_or(Ok(()), Err)
-    }
-
-    /// Checks the caller's permission and the arguments, and gives the arguments with the bound
-    /// ones added.
-    pub(crate) fn admit(
-        &self,
-        arguments: &Value,
-        caller: &Caller,
-    ) -> Result<Map<String, Value>, Failure> {
-        self.permit(caller)?;
-        let mut arguments = self.schema.validate(arguments, &[])?.clone();
-        for (name, identity) in &self.spec.bind {
-            let verified = match identity {
-                Identity::Tenant => &caller.tenant,
-                Identity::User => &caller.user,
-            };
-            arguments.insert(name.clone(), json!(verified));
-        }
-        Ok(arguments)
-    }
-
-    pub(crate) fn credential_for(&self, caller: &Caller) -> Result<Option<String>, Failure> {
-        let missing = || {
-            Failure::not_sent(
-                Status::Unauthorized,
-                "This caller has no credential for the tool.",
-            )
-        };
-        self.credential
-            .as_ref()
-            .map(|held| held.reveal(caller.tenant.as_deref()).ok_or_else(missing))
-            .transpose()
     }
 
     /// The time until maintenance ends, if it is under way.
     pub(crate) fn maintenance_left(&self, now: Timestamp) -> Option<Duration> {
-        self.spec
+        self.descriptor
             .maintenance
             .iter()
             .filter_map(|window| window.remaining(now))
@@ -285,40 +186,65 @@ impl Tool {
             .filter(|folder| !folder.is_empty())
             .unwrap_or(Path::new("."))
     }
+}
 
-    /// What selection knows of the tool. When not to use it is left out, since that describes other
-    /// tools.
-    pub fn card(&self) -> Card {
-        Card {
-            name: self.name().to_owned(),
-            description: format!("{} {}", self.summary(), self.spec.when_to_use)
-                .trim_end()
-                .to_owned(),
-            parameters: self.parameters().clone(),
-            examples: self.spec.examples.clone(),
+/// The credential that the descriptor names. It must name one exactly if its adapter sends one.
+fn resolve_credential(
+    descriptor: &Descriptor,
+    adapter: &AdapterConfig,
+    config: &ToolsConfig,
+) -> Result<Option<Credential>, DescriptorError> {
+    let is_sent = adapter.uses(&Part::Credential);
+    let Some(name) = &descriptor.credential else {
+        let cause = "`{$credential}` needs `credential:` to name an entry of `tools.credentials`";
+        ensure(!is_sent, adapter.kind(), cause)?;
+        return Ok(None);
+    };
+    let Some(credential) = config.credentials.get(name) else {
+        let cause = unknown_name("credential", name, config.credentials.keys());
+        return Err(DescriptorError::new("credential", cause));
+    };
+    let cause = "the credential is never sent; put `{$credential}` where it belongs";
+    ensure(is_sent, "credential", cause)?;
+    Ok(Some(credential.clone()))
+}
+
+fn parse_argument(text: &str, schema: &Value) -> Value {
+    match schema["type"].as_str() {
+        Some("integer" | "number" | "boolean") if let Ok(value) = serde_json::from_str(text) => {
+            value
         }
+        _ => text.into(),
     }
 }
 
-fn describe(spec: &Descriptor) -> String {
-    let returns = match &spec.returns {
-        Value::Null => String::new(),
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(name, note)| format!("{name} ({})", as_text(note)))
-            .collect::<Vec<_>>()
-            .join(", "),
-        other => as_text(other).into_owned(),
-    };
+fn describe(descriptor: &Descriptor) -> String {
+    let returns = describe_result(&descriptor.returns);
     let sections = [
-        ("", &spec.summary),
-        ("When to use: ", &spec.when_to_use),
-        ("When not to use: ", &spec.when_not_to_use),
-        ("Returns: ", &returns),
+        ("", descriptor.summary.trim()),
+        ("When to use: ", descriptor.when_to_use.trim()),
+        ("When not to use: ", descriptor.when_not_to_use.trim()),
+        ("Returns: ", returns.trim()),
     ];
-    let lines = sections.iter().filter(|(_, text)| !text.trim().is_empty());
-    lines
-        .map(|(label, text)| format!("{label}{}", text.trim()))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut lines = Vec::new();
+    for (label, text) in sections {
+        if !text.is_empty() {
+            lines.push(format!("{label}{text}"));
+        }
+    }
+    lines.join("\n")
+}
+
+fn describe_result(returns: &Value) -> String {
+    match returns {
+        Value::Null => String::new(),
+        Value::Object(fields) => {
+            let notes: Vec<String> = fields
+                .iter()
+                .map(|(name, note)| format!("{name} ({})", as_text(note)))
+                .collect();
+            notes.join(", ")
+        }
+        other => as_text(other).into_owned(),
+    }
 }

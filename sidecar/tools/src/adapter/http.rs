@@ -1,274 +1,159 @@
-//! Calls an HTTP endpoint.
+//! Calls an HTTP endpoint, and follows its redirects and its 202 without ever sending a write
+//! again.
 
-mod exchange;
+mod encode;
 mod request;
+mod response;
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use reqwest::header::HeaderName;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
+use tokio::time::{sleep, timeout_at};
 use url::Url;
 
-pub(crate) use self::{
-    exchange::{read_capped, refusal},
-    request::render_headers,
-};
-use super::entries;
-use crate::{
-    Descriptor,
-    descriptor::{Flaw, ensure},
-    template::{Part, Template},
-};
+pub(super) use self::request::render_headers;
+use self::response::{Success, location};
+pub(crate) use self::response::{read_capped, status_failure};
+use super::{Reply, Request};
+use crate::descriptor::http::{Http, Poll};
+use crate::failure::{Delivery, Failure};
+use crate::status::Status;
 
-/// Headers that decide where a request goes or where it ends.
-const FRAMING_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding", "connection"];
+const MAX_REDIRECTS: usize = 3;
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Http {
-    #[serde(default)]
-    pub method: Method,
-    /// Placeholders may stand in the path and the query, never in the host.
-    pub url: Template,
-    /// Query parameters. One whose argument is absent is left out.
-    #[serde(default)]
-    pub query: BTreeMap<String, Template>,
-    /// How the query parameters named write a list or an object.
-    #[serde(default)]
-    styles: BTreeMap<String, Style>,
-    /// Headers. One whose argument is absent is left out.
-    #[serde(default)]
-    pub headers: BTreeMap<String, Template>,
-    /// Arguments that no placeholder takes go in the body: by default JSON for POST, PUT and PATCH.
-    /// Without a body they go in the query.
-    pub body: Option<Body>,
-    /// How a 202 is followed.
-    #[serde(default)]
-    poll: Poll,
-    /// The URL or file of the OpenAPI document that `signalbox tool drift` compares the tool with.
-    pub openapi: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub(crate) enum Method {
-    #[default]
-    #[serde(alias = "get")]
-    Get,
-    #[serde(alias = "head")]
-    Head,
-    #[serde(alias = "options")]
-    Options,
-    #[serde(alias = "post")]
-    Post,
-    #[serde(alias = "put")]
-    Put,
-    #[serde(alias = "patch")]
-    Patch,
-    #[serde(alias = "delete")]
-    Delete,
-}
-
-impl Method {
-    fn expects_a_body(self) -> bool {
-        matches!(self, Self::Post | Self::Put | Self::Patch)
+pub(super) async fn send(
+    config: &Http,
+    request: Request<'_>,
+    client: &Client,
+) -> Result<Reply, Failure> {
+    let outgoing = request::build(config, &request)?;
+    let headers = outgoing.headers().clone();
+    let first = fetch(client, outgoing, &request).await?;
+    if !first.accepted {
+        return Ok(Reply::Done(first.body));
     }
-
-    /// POST is left out: searches use it too, so there `idempotent` decides.
-    pub fn is_write(self) -> bool {
-        matches!(self, Self::Put | Self::Patch | Self::Delete)
+    let Some(url) = first.location.filter(|_| config.poll.enabled) else {
+        return Ok(Reply::Pending(first.body));
+    };
+    let mut job = Job {
+        url,
+        headers,
+        last_body: first.body,
+        retry_after: first.retry_after,
+    };
+    match timeout_at(request.deadline, job.poll(&config.poll, client, &request)).await {
+        Ok(Some(result)) => result.map(Reply::Done),
+        // The work is accepted. A poll that fails leaves it pending, since a failure would invite
+        // another submission.
+        Ok(None) | Err(_) => Ok(Reply::Pending(job.last_body)),
     }
 }
 
-impl From<Method> for reqwest::Method {
-    fn from(method: Method) -> Self {
-        match method {
-            Method::Get => Self::GET,
-            Method::Head => Self::HEAD,
-            Method::Options => Self::OPTIONS,
-            Method::Post => Self::POST,
-            Method::Put => Self::PUT,
-            Method::Patch => Self::PATCH,
-            Method::Delete => Self::DELETE,
+/// Work that the tool has accepted with a 202.
+struct Job {
+    url: Url,
+    headers: HeaderMap,
+    last_body: Value,
+    retry_after: Option<Duration>,
+}
+
+impl Job {
+    /// Polls until the job ends. Gives nothing if its state cannot be read.
+    async fn poll(
+        &mut self,
+        config: &Poll,
+        client: &Client,
+        request: &Request<'_>,
+    ) -> Option<Result<Value, Failure>> {
+        let interval = Duration::from_millis(config.interval_ms.into());
+        loop {
+            sleep(self.retry_after.unwrap_or_default().max(interval)).await;
+            let outgoing = get_request(self.url.clone(), self.headers.clone());
+            match fetch(client, outgoing, request).await {
+                Ok(reply) if reply.accepted || config.is_unfinished(&reply.body) => {
+                    self.last_body = reply.body;
+                    self.retry_after = reply.retry_after;
+                    if let Some(url) = reply.location {
+                        self.url = url;
+                    }
+                }
+                Ok(reply) => return Some(Ok(reply.body)),
+                Err(failure) if failure.transient => self.retry_after = failure.retry_after,
+                // The job itself has ended badly, perhaps part of the way through.
+                Err(failure) if failure.status == Status::Rejected => {
+                    return Some(Err(failure.with_delivery(Delivery::Unknown)));
+                }
+                Err(_) => return None,
+            }
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Style {
-    /// `tag=a&tag=b` for a list, and JSON for an object.
-    #[default]
-    Repeat,
-    /// As `repeat`, but each field of an object is a parameter of its own.
-    Explode,
-    /// `tag=a,b`
-    Comma,
-    /// `tag=a b`
-    Space,
-    /// `tag=a|b`
-    Pipe,
-    /// `filter[colour]=red`
-    Deep,
-    /// JSON, whatever the value.
-    Json,
-}
-
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub(crate) struct Body {
-    format: Format,
-    /// The one argument that is the whole body. The others then go in the query.
-    pub argument: Option<String>,
-    /// Replaces the format's usual media type.
-    content_type: Option<String>,
-    /// The fields of a multipart body that are sent as files.
-    files: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Format {
-    #[default]
-    Json,
-    Form,
-    Multipart,
-    Text,
-    /// No body, whatever the method.
-    Empty,
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-struct Poll {
-    /// Whether the `Location` of a 202 is polled. If not, the call returns as pending.
-    enabled: bool,
-    /// The pause between polls, unless `Retry-After` gives one.
-    interval_ms: u32,
-    /// Field values that mean "not finished" in a 200: `{state: [queued, running]}`.
-    #[serde(rename = "while")]
-    unfinished: BTreeMap<String, Vec<Value>>,
-}
-
-impl Default for Poll {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            interval_ms: 200,
-            unfinished: BTreeMap::new(),
+/// Sends a request and reads the reply at the end of its redirects.
+async fn fetch(
+    client: &Client,
+    outgoing: reqwest::Request,
+    request: &Request<'_>,
+) -> Result<Success, Failure> {
+    let copy = outgoing.try_clone();
+    let response = client.execute(outgoing).await.map_err(transport_failure)?;
+    match copy {
+        Some(sent) if response.status().is_redirection() => {
+            let result = follow_redirects(client, sent, response, request).await;
+            // Whatever a later hop says, the first one has arrived.
+            result.map_err(|failure| failure.with_delivery(Delivery::Unknown))
         }
+        _ => response::read(response, request.max_bytes()).await,
     }
 }
 
-impl Http {
-    pub(super) fn templates(&self) -> Vec<(String, &Template)> {
-        let maps = entries("http/query", &self.query).chain(entries("http/headers", &self.headers));
-        maps.chain([("http/url".to_owned(), &self.url)]).collect()
-    }
-
-    pub(super) fn check(&self, spec: &Descriptor) -> Result<(), Flaw> {
-        check_origin(&self.url, "http/url")?;
-        let has_fragment = self
-            .url
-            .parts()
-            .iter()
-            .any(|part| matches!(part, Part::Text(text) if text.contains('#')));
-        ensure(
-            !has_fragment,
-            "http/url",
-            "what follows `#` is never sent; write `%23`",
-        )?;
-        for name in self.url.arguments() {
-            let cause = format!(
-                "`{name}` is in the URL, so it must be required; an optional one goes under `query`"
-            );
-            ensure(spec.requires(name), "http/url", cause)?;
+async fn follow_redirects(
+    client: &Client,
+    mut sent: reqwest::Request,
+    mut response: Response,
+    request: &Request<'_>,
+) -> Result<Success, Failure> {
+    for _ in 0..MAX_REDIRECTS {
+        if !response.status().is_redirection() {
+            break;
         }
-        check_headers(&self.headers, "http/headers")?;
-        ensure(
-            self.poll.interval_ms >= 10,
-            "http/poll/interval_ms",
-            "`interval_ms` must be at least 10",
-        )?;
-        match &self.body {
-            Some(Body {
-                argument: Some(name),
-                ..
-            }) => spec.ensure_argument(name, "http/body/argument"),
-            Some(body) => ensure(
-                body.format != Format::Text,
-                "http/body",
-                "a text body needs `argument`",
-            ),
-            None => Ok(()),
+        let Some(url) = location(&response) else {
+            break;
+        };
+        let is_get_of_another_url = sent.method() == Method::GET && url != *sent.url();
+        if response.status() == StatusCode::SEE_OTHER {
+            sent = get_request(url, sent.headers().clone());
+        } else if request.tool.is_idempotent() || is_get_of_another_url {
+            *sent.url_mut() = url;
+        } else {
+            break;
         }
+        let Some(next) = sent.try_clone() else { break };
+        response = client.execute(next).await.map_err(transport_failure)?;
     }
-
-    /// Whether a placeholder takes this argument.
-    pub fn places(&self, argument: &str) -> bool {
-        let templates = self
-            .query
-            .values()
-            .chain(self.headers.values())
-            .chain([&self.url]);
-        templates
-            .flat_map(Template::arguments)
-            .any(|name| name == argument)
-    }
-
-    pub fn has_body(&self) -> bool {
-        self.body
-            .as_ref()
-            .map_or(self.method.expects_a_body(), |body| {
-                body.format != Format::Empty
-            })
-    }
+    response::read(response, request.max_bytes()).await
 }
 
-/// Checks that scheme, host and port are all written out before the first placeholder.
-pub(super) fn check_origin(url: &Template, pointer: &str) -> Result<(), Flaw> {
-    let ends_origin = url
-        .prefix()
-        .split_once("://")
-        .is_some_and(|(_, rest)| rest.contains(['/', '?']));
-    ensure(
-        url.is_literal() || ends_origin,
-        pointer,
-        "a placeholder cannot stand in a URL's host or port",
-    )?;
-    let origin = Url::parse(url.prefix())
-        .map_err(|error| Flaw::new(pointer, format!("this is not a URL: {error}")))?;
-    let has_host = url
-        .prefix()
-        .split_once("://")
-        .is_some_and(|(_, rest)| !rest.starts_with(['/', '\\', '?']));
-    ensure(
-        has_host && ["http", "https"].contains(&origin.scheme()),
-        pointer,
-        "the URL must start `http(s)://host`",
-    )?;
-    ensure(
-        origin.password().is_none(),
-        pointer,
-        "a URL holds no password; send `{$credential}` in a header",
-    )
+fn get_request(url: Url, mut headers: HeaderMap) -> reqwest::Request {
+    headers.remove(CONTENT_TYPE);
+    headers.remove(CONTENT_LENGTH);
+    let mut request = reqwest::Request::new(Method::GET, url);
+    *request.headers_mut() = headers;
+    request
 }
 
-pub(super) fn check_headers(
-    headers: &BTreeMap<String, Template>,
-    pointer: &str,
-) -> Result<(), Flaw> {
-    headers.iter().try_for_each(|(name, value)| {
-        let pointer = format!("{pointer}/{name}");
-        let name = HeaderName::try_from(name)
-            .map_err(|_| Flaw::new(&pointer, format!("`{name}` is no header name")))?;
-        let is_safe = value.is_literal() || !FRAMING_HEADERS.contains(&name.as_str());
-        ensure(
-            is_safe,
-            &pointer,
-            format!("a placeholder cannot stand in the `{name}` header"),
+fn transport_failure(error: reqwest::Error) -> Failure {
+    if error.is_connect() {
+        // The URL holds arguments, which stay out of logs.
+        Failure::unreachable(&error.without_url())
+    } else if error.is_builder() {
+        Failure::not_sent(
+            Status::InvalidArguments,
+            "The arguments are too long for a URL.",
         )
-    })
+    } else {
+        Failure::connection_lost()
+    }
 }

@@ -1,14 +1,21 @@
 //! The parts of a descriptor that govern failure, caching and results.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Descriptor, Flaw, ensure, ensure_within};
+use super::Descriptor;
+use super::error::{DescriptorError, ensure, ensure_within};
 
 const DAY_S: u64 = 24 * 3600;
+const YEAR_S: u64 = 366 * DAY_S;
+const MAX_BREAKER_FAILURES: u64 = 1_000_000;
+const MIN_RESULT_TOKENS: u64 = 50;
+const MAX_RESULT_TOKENS: u64 = 100_000;
+const MAX_RESULT_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -29,9 +36,9 @@ impl Default for BreakerPolicy {
 }
 
 impl BreakerPolicy {
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        ensure_within(self.failures, "breaker/failures", 1, 1_000_000)?;
-        ensure_within(self.cooldown_ms, "breaker/cooldown_ms", 1, DAY_S * 1000)
+    pub(super) fn check(&self) -> Result<(), DescriptorError> {
+        ensure_within(self.failures, "breaker/failures", 1..=MAX_BREAKER_FAILURES)?;
+        ensure_within(self.cooldown_ms, "breaker/cooldown_ms", 1..=DAY_S * 1000)
     }
 }
 
@@ -53,8 +60,8 @@ enum Repeat {
 }
 
 impl MaintenanceWindow {
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        let longest = self.period_s().unwrap_or(366 * DAY_S) / 60;
+    pub(super) fn check(&self) -> Result<(), DescriptorError> {
+        let longest = self.period_s().unwrap_or(YEAR_S) / 60;
         let cause = format!("this window must last from 1 to {longest} minutes");
         ensure((1..=longest).contains(&self.minutes), "maintenance", cause)
     }
@@ -68,14 +75,12 @@ impl MaintenanceWindow {
 
     /// The time until the window ends, if `now` is inside it.
     pub fn remaining(&self, now: Timestamp) -> Option<Duration> {
-        let since_start = u64::try_from(now.as_second() - self.start.as_second()).ok()?;
-        let elapsed = self
-            .period_s()
-            .map_or(since_start, |period| since_start % period);
-        (self.minutes * 60)
-            .checked_sub(elapsed)
-            .filter(|left| *left > 0)
-            .map(Duration::from_secs)
+        let mut elapsed_s = u64::try_from(now.as_second() - self.start.as_second()).ok()?;
+        if let Some(period_s) = self.period_s() {
+            elapsed_s %= period_s;
+        }
+        let length_s = self.minutes * 60;
+        (elapsed_s < length_s).then(|| Duration::from_secs(length_s - elapsed_s))
     }
 }
 
@@ -92,6 +97,27 @@ pub(crate) struct CachePolicy {
     pub per_user: bool,
     /// Also serves the result of a call whose text means the same.
     pub semantic: Option<SemanticPolicy>,
+}
+
+impl CachePolicy {
+    /// How long a result is stored, fresh and then stale.
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.ttl_s + self.stale_s)
+    }
+
+    pub(super) fn check(&self, descriptor: &Descriptor) -> Result<(), DescriptorError> {
+        ensure(
+            descriptor.idempotent,
+            "cache",
+            "only a tool with `idempotent: true` can be cached",
+        )?;
+        ensure_within(self.ttl_s, "cache/ttl_s", 1..=YEAR_S)?;
+        ensure_within(self.stale_s, "cache/stale_s", 0..=YEAR_S)?;
+        if let Some(semantic) = &self.semantic {
+            semantic.check(descriptor)?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -115,36 +141,21 @@ fn default_verify() -> f32 {
     0.05
 }
 
-impl CachePolicy {
-    pub(super) fn check(&self, tool: &Descriptor) -> Result<(), Flaw> {
+impl SemanticPolicy {
+    fn check(&self, descriptor: &Descriptor) -> Result<(), DescriptorError> {
+        descriptor.ensure_argument(&self.argument, "cache/semantic/argument")?;
         ensure(
-            tool.idempotent,
-            "cache",
-            "only a tool with `idempotent: true` can be cached",
-        )?;
-        ensure_within(self.ttl_s, "cache/ttl_s", 1, 366 * DAY_S)?;
-        ensure_within(self.stale_s, "cache/stale_s", 0, 366 * DAY_S)?;
-        let Some(SemanticPolicy {
-            argument,
-            threshold,
-            verify,
-        }) = &self.semantic
-        else {
-            return Ok(());
-        };
-        tool.ensure_argument(argument, "cache/semantic/argument")?;
-        ensure(
-            !tool.bind.contains_key(argument),
+            !descriptor.bind.contains_key(&self.argument),
             "cache/semantic/argument",
             "a bound argument must match exactly",
         )?;
         ensure(
-            (0.5..=1.0).contains(threshold),
+            (0.5..=1.0).contains(&self.threshold),
             "cache/semantic/threshold",
             "`threshold` must be from 0.5 to 1",
         )?;
         ensure(
-            (0.0..=1.0).contains(verify),
+            (0.0..=1.0).contains(&self.verify),
             "cache/semantic/verify",
             "`verify` must be from 0 to 1",
         )
@@ -176,8 +187,16 @@ impl Default for ResultPolicy {
 }
 
 impl ResultPolicy {
-    pub(super) fn check(&self) -> Result<(), Flaw> {
-        ensure_within(self.max_tokens as u64, "result/max_tokens", 50, 100_000)?;
-        ensure_within(self.max_bytes as u64, "result/max_bytes", 1, 64 << 20)
+    pub(super) fn check(&self) -> Result<(), DescriptorError> {
+        ensure_within(
+            self.max_tokens as u64,
+            "result/max_tokens",
+            MIN_RESULT_TOKENS..=MAX_RESULT_TOKENS,
+        )?;
+        ensure_within(
+            self.max_bytes as u64,
+            "result/max_bytes",
+            1..=MAX_RESULT_BYTES,
+        )
     }
 }

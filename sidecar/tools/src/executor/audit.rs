@@ -1,37 +1,36 @@
-//! One JSON line for each call, written off the call's path.
+//! The audit log: one JSON line for each call, written off the call's path.
 
-use std::{
-    fs::{File, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
-    thread::JoinHandle,
-    time::Duration,
-};
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::Value;
 use signalbox_files::FileError;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, timeout},
-};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::{breaker::Position, invocation::Attempted};
-use crate::{
-    AuditConfig, Call, Caller, Error, Outcome, Status, Tool, digest::digest, metrics,
-    shape::size_within,
-};
+use super::breaker::BreakerState;
+use crate::config::AuditConfig;
+use crate::digest::digest;
+use crate::error::Error;
+use crate::metrics;
+use crate::status::Status;
 
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 /// Records beyond this are dropped and counted: a stuck disk must not stop calls.
 const MAX_QUEUED: usize = 16_384;
-/// The writer rests between batches, so that a call need not wake it.
-const REST: Duration = Duration::from_millis(20);
+/// The writer sleeps between batches, so that a call need not wake it.
+const BATCH_INTERVAL: Duration = Duration::from_millis(20);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_NAME_BYTES: usize = 64;
+const FINGERPRINT_HEX_DIGITS: usize = 32;
+const FILE_MODE: u32 = 0o640;
+const MIB: u64 = 1 << 20;
 
 /// One line of the audit log.
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +46,7 @@ pub(crate) struct Record {
     pub duration_ms: f64,
     pub timeout_ms: Option<u64>,
     pub retries: u32,
-    pub breaker: Position,
+    pub breaker: BreakerState,
     pub cache_hit: bool,
     /// Whether a request left for the tool.
     pub sent: bool,
@@ -66,58 +65,68 @@ enum Message {
 }
 
 pub(super) struct AuditLog {
-    key: [u8; 32],
+    fingerprint_key: [u8; blake3::KEY_LEN],
     /// Taken on drop, which writes out the queue.
-    writer: Option<(SyncSender<Message>, JoinHandle<()>)>,
+    writer: Option<Writer>,
+}
+
+struct Writer {
+    queue: SyncSender<Message>,
+    thread: JoinHandle<()>,
 }
 
 impl AuditLog {
     pub fn open(config: &AuditConfig, base_dir: &Path) -> Result<Self, Error> {
-        let mut key = [0; 32];
-        match &config.key {
-            Some(secret) => {
-                key = blake3::derive_key("signalbox tool audit 1", secret.reveal()?.as_bytes())
-            }
-            None => getrandom::fill(&mut key)
-                .map_err(|error| Error::Other(format!("no random key: {error}")))?,
-        }
+        let fingerprint_key = fingerprint_key(config)?;
         let file = config.path.as_ref().map(|path| LogFile {
             path: base_dir.join(path),
-            max_bytes: config.max_mb.saturating_mul(1 << 20),
+            max_bytes: config.max_mb.saturating_mul(MIB),
         });
-        if let Some(file) = &file {
-            file.open().map_err(|error| {
-                FileError::new(&file.path, format!("cannot write the audit log: {error}"))
-            })?;
+        if let Some(file) = &file
+            && let Err(error) = file.open()
+        {
+            let cause = format!("cannot write the audit log: {error}");
+            return Err(FileError::new(&file.path, cause).into());
         }
-        let (queue, records) = sync_channel(MAX_QUEUED);
+        let (queue, messages) = sync_channel(MAX_QUEUED);
         let thread = std::thread::Builder::new()
             .name("tool-audit".into())
-            .spawn(move || write_all(&records, file.as_ref()));
+            .spawn(move || write_batches(&messages, file.as_ref()))
+            .map_err(|error| Error::Other(error.to_string()))?;
         Ok(Self {
-            key,
-            writer: Some((
-                queue,
-                thread.map_err(|error| Error::Other(error.to_string()))?,
-            )),
+            fingerprint_key,
+            writer: Some(Writer { queue, thread }),
         })
+    }
+
+    pub fn fingerprint(&self, arguments: &Value) -> String {
+        let hash = blake3::keyed_hash(&self.fingerprint_key, digest([arguments]).as_bytes());
+        hash.to_hex()[..FINGERPRINT_HEX_DIGITS].to_owned()
+    }
+
+    pub fn append(&self, record: Record) {
+        if !self.try_send(Message::Record(record)) {
+            metrics::AUDIT_DROPPED.inc();
+        }
     }
 
     pub async fn flush(&self) {
         let (done, written) = oneshot::channel();
-        if self
-            .writer
-            .as_ref()
-            .is_some_and(|(queue, _)| queue.try_send(Message::Flush(done)).is_ok())
-        {
-            let _ = timeout(FLUSH_TIMEOUT, written).await;
+        if self.try_send(Message::Flush(done)) && timeout(FLUSH_TIMEOUT, written).await.is_err() {
+            tracing::warn!("the audit log was not flushed in time");
         }
+    }
+
+    fn try_send(&self, message: Message) -> bool {
+        self.writer
+            .as_ref()
+            .is_some_and(|writer| writer.queue.try_send(message).is_ok())
     }
 }
 
 impl Drop for AuditLog {
     fn drop(&mut self) {
-        if let Some((queue, thread)) = self.writer.take() {
+        if let Some(Writer { queue, thread }) = self.writer.take() {
             drop(queue);
             thread.thread().unpark();
             let _ = thread.join();
@@ -125,9 +134,25 @@ impl Drop for AuditLog {
     }
 }
 
-fn write_all(messages: &Receiver<Message>, file: Option<&LogFile>) {
+fn fingerprint_key(config: &AuditConfig) -> Result<[u8; blake3::KEY_LEN], Error> {
+    if let Some(secret) = &config.key {
+        let secret = secret.reveal()?;
+        return Ok(blake3::derive_key(
+            "signalbox tool audit 1",
+            secret.as_bytes(),
+        ));
+    }
+    let mut key = [0; blake3::KEY_LEN];
+    getrandom::fill(&mut key).map_err(|error| Error::Other(format!("no random key: {error}")))?;
+    Ok(key)
+}
+
+/// Writes to `file`, or to standard error, until the queue is closed.
+fn write_batches(messages: &Receiver<Message>, file: Option<&LogFile>) {
     while let Ok(first) = messages.recv() {
-        let (mut lines, mut count, mut waiting) = (Vec::new(), 0, Vec::new());
+        let mut lines = Vec::new();
+        let mut count = 0;
+        let mut flushes = Vec::new();
         for message in std::iter::once(first).chain(messages.try_iter().take(MAX_QUEUED)) {
             match message {
                 Message::Record(record) => {
@@ -136,18 +161,19 @@ fn write_all(messages: &Receiver<Message>, file: Option<&LogFile>) {
                     lines.push(b'\n');
                     count += 1;
                 }
-                Message::Flush(done) => waiting.push(done),
+                Message::Flush(done) => flushes.push(done),
             }
         }
-        if let Err(error) = file.map_or_else(
-            || io::stderr().write_all(&lines),
-            |file| file.append(&lines),
-        ) {
+        let written = match file {
+            Some(file) => file.append(&lines),
+            None => io::stderr().write_all(&lines),
+        };
+        if let Err(error) = written {
             tracing::warn!(%error, count, "audit records were lost");
             metrics::AUDIT_DROPPED.inc_by(count);
         }
-        drop(waiting);
-        std::thread::park_timeout(REST);
+        drop(flushes);
+        std::thread::park_timeout(BATCH_INTERVAL);
     }
 }
 
@@ -159,135 +185,23 @@ struct LogFile {
 
 impl LogFile {
     fn open(&self) -> io::Result<File> {
-        self.path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        if let Some(folder) = self.path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         OpenOptions::new()
             .append(true)
             .create(true)
-            .mode(0o640)
+            .mode(FILE_MODE)
             .open(&self.path)
     }
 
     fn append(&self, lines: &[u8]) -> io::Result<()> {
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.len() >= self.max_bytes)
+        if let Ok(metadata) = self.path.metadata()
+            && metadata.is_file()
+            && metadata.len() >= self.max_bytes
         {
             std::fs::rename(&self.path, self.path.with_added_extension("1"))?;
         }
         self.open()?.write_all(lines)
-    }
-}
-
-/// Records a call when dropped, so that one whose caller has left is recorded too.
-pub(super) struct Recorder<'a> {
-    log: &'a AuditLog,
-    /// The label for metrics, which a name that the caller made up must not become.
-    label: &'a str,
-    name: &'a str,
-    started: Instant,
-    record: Option<Record>,
-}
-
-impl<'a> Recorder<'a> {
-    pub fn start(
-        log: &'a AuditLog,
-        tool: Option<&'a Tool>,
-        call: &'a Call,
-        caller: &Caller,
-    ) -> Self {
-        let started = Instant::now();
-        let name = &call.tool[..call.tool.floor_char_boundary(MAX_NAME_BYTES)];
-        let allowed = call.deadline.map_or(Duration::MAX, |deadline| {
-            deadline.saturating_duration_since(started)
-        });
-        let record = Record {
-            version: FORMAT_VERSION,
-            time: Timestamp::now(),
-            tenant: caller.tenant.clone(),
-            tool: name.to_owned(),
-            arguments_fingerprint: blake3::keyed_hash(
-                &log.key,
-                digest([&call.arguments]).as_bytes(),
-            )
-            .to_hex()[..32]
-                .into(),
-            duration_ms: 0.0,
-            timeout_ms: tool.map(|tool| tool.timeout().min(allowed).as_millis() as u64),
-            retries: 0,
-            breaker: Position::Closed,
-            cache_hit: false,
-            sent: false,
-            fallback: None,
-            size_bytes: 0,
-            status: Status::Cancelled,
-            trace_id: caller.trace_id.clone(),
-        };
-        Self {
-            log,
-            label: tool.map_or("(unknown)", Tool::name),
-            name,
-            started,
-            record: Some(record),
-        }
-    }
-
-    pub fn tool(&self) -> &str {
-        self.name
-    }
-
-    fn elapsed_ms(&self) -> f64 {
-        self.started.elapsed().as_micros() as f64 / 1000.0
-    }
-
-    pub fn finish(
-        mut self,
-        Attempted {
-            mut outcome,
-            sent,
-            breaker,
-        }: Attempted,
-    ) -> Outcome {
-        let Outcome { status, data, meta } = &mut outcome;
-        (meta.tool, meta.duration_ms) = (self.name.to_owned(), self.elapsed_ms());
-        if let Some(cache) = meta.cache.filter(|_| !meta.replayed) {
-            metrics::CACHE
-                .with_label_values(&[self.label, json!(cache).as_str().unwrap_or_default()])
-                .inc();
-        }
-        self.record = self.record.take().map(|record| Record {
-            retries: if meta.replayed { 0 } else { meta.retries },
-            cache_hit: meta.cached,
-            fallback: meta.fallback.clone(),
-            size_bytes: size_within(data, usize::MAX).unwrap_or_default(),
-            status: *status,
-            breaker,
-            sent,
-            ..record
-        });
-        outcome
-    }
-}
-
-impl Drop for Recorder<'_> {
-    fn drop(&mut self) {
-        let (Some(mut record), Some((queue, _))) = (self.record.take(), &self.log.writer) else {
-            return;
-        };
-        record.duration_ms = self.elapsed_ms();
-        metrics::CALLS
-            .with_label_values(&[self.label, record.status.as_str()])
-            .inc();
-        metrics::DURATION
-            .with_label_values(&[self.label])
-            .observe(record.duration_ms / 1000.0);
-        if record.retries > 0 {
-            metrics::RETRIES
-                .with_label_values(&[self.label])
-                .inc_by(record.retries.into());
-        }
-        if queue.try_send(Message::Record(record)).is_err() {
-            metrics::AUDIT_DROPPED.inc();
-        }
     }
 }

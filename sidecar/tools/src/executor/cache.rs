@@ -1,75 +1,38 @@
-//! The result cache: fresh hits, one flight for concurrent misses, and stale results while a tool
-//! is down.
+//! The result cache: fresh hits, one call for concurrent misses, and stale results while a tool is
+//! down.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-use tokio::{sync::OnceCell, time::timeout_at};
+use tokio::time::timeout_at;
 
-use super::invocation::{Attempted, Invocation};
-use crate::{
-    CacheUse, Cut, Meta, Outcome, Status, descriptor::policy::CachePolicy, digest::digest,
-    failure::Failure,
-};
+use super::execution::Execution;
+use super::invocation::Invocation;
+use super::semantic::{self, Query, literals};
+use crate::descriptor::policy::CachePolicy;
+use crate::digest::digest;
+use crate::failure::Failure;
+use crate::outcome::{CacheUse, Cut, Meta, Outcome};
+use crate::status::Status;
 
-/// The misses in flight on this replica, by cache key.
-#[derive(Default)]
-pub(super) struct Flights(Arc<Mutex<HashMap<String, Weak<Flight>>>>);
+/// The nearest text's result may have expired. Each read can be a trip to Redis, so only this many
+/// are tried.
+const MAX_NEIGHBOR_READS: usize = 3;
+/// The embedder gets a quarter of the time left, so a slow one costs a miss and not the call.
+const EMBEDDING_TIME_DIVISOR: u32 = 4;
 
-struct Flight {
-    result: OnceCell<Attempted>,
-    key: String,
-    flights: Flights,
-}
-
-impl Flights {
-    fn join(&self, key: &str) -> Arc<Flight> {
-        let mut flights = self.0.lock();
-        if let Some(flight) = flights.get(key).and_then(Weak::upgrade) {
-            return flight;
-        }
-        let flight = Arc::new(Flight {
-            result: OnceCell::new(),
-            key: key.to_owned(),
-            flights: Self(self.0.clone()),
-        });
-        flights.insert(key.to_owned(), Arc::downgrade(&flight));
-        flight
-    }
-}
-
-impl Flight {
-    /// Lets later misses start a flight of their own.
-    fn close(&self) {
-        let mut flights = self.flights.0.lock();
-        if flights
-            .get(&self.key)
-            .is_some_and(|listed| std::ptr::eq(listed.as_ptr(), self))
-        {
-            flights.remove(&self.key);
-        }
-    }
-}
-
-impl Drop for Flight {
-    fn drop(&mut self) {
-        self.close();
-    }
+/// The cache, as one call sees it.
+pub(super) struct ResultCache<'a> {
+    invocation: &'a Invocation<'a>,
+    policy: &'a CachePolicy,
 }
 
 /// A stored result. Its age follows from the lifetime that it has left, so replicas' clocks do not
 /// matter.
-pub(super) struct Stored {
-    pub data: Value,
+struct Stored {
+    data: Value,
     cut: Vec<Cut>,
     age: Duration,
 }
@@ -94,124 +57,160 @@ impl Stored {
     }
 }
 
-impl CachePolicy {
-    fn lifetime(&self) -> Duration {
-        Duration::from_secs(self.ttl_s + self.stale_s)
-    }
+/// The result of a call whose text means the same.
+struct SemanticMatch {
+    stored: Stored,
+    similarity: f32,
+    /// Whether it is to be checked against a real call instead of being served.
+    is_sampled: bool,
 }
 
-impl Invocation<'_> {
-    pub(super) fn cache_key(&self, policy: &CachePolicy, arguments: Map<String, Value>) -> String {
-        let user = self
-            .caller
-            .user
-            .as_ref()
-            .filter(|_| policy.per_user || self.tool.needs_user);
-        let scope = json!([self.tool.revision, self.caller.tenant, user]);
-        format!("tool-cache:{}", digest([&scope, &arguments.into()]))
+impl<'a> ResultCache<'a> {
+    /// Gives nothing if the tool has no cache.
+    pub fn of(invocation: &'a Invocation<'a>) -> Option<Self> {
+        let policy = invocation.tool.descriptor.cache.as_ref()?;
+        Some(Self { invocation, policy })
     }
 
-    async fn read(&self, policy: &CachePolicy, key: &str) -> Option<Stored> {
-        let entry = self.shared.lenient_state.entry(key).await.ok()??;
-        let (data, cut) = serde_json::from_slice(&entry.value).ok()?;
-        Some(Stored {
-            data,
-            cut,
-            age: policy.lifetime().saturating_sub(entry.ttl),
+    pub async fn get_or_execute(&self) -> Execution {
+        let key = self.key(self.invocation.arguments.clone());
+        // The flight is joined before the read, so that one which ends in between is not repeated.
+        let flight = self.invocation.shared.flights.join(&key);
+        if let Some(stored) = self.read_fresh(&key).await {
+            return Execution::without_sending(stored.served_as(CacheUse::Hit));
+        }
+        let is_leader = AtomicBool::new(false);
+        let mut shared_result = pin!(flight.result.get_or_try_init(|| async {
+            is_leader.store(true, Ordering::Relaxed);
+            let execution = self.on_miss(&key).await;
+            // Running out of one caller's short deadline is no answer for the others: the next of
+            // them leads.
+            if self.invocation.has_short_deadline && execution.outcome.status == Status::Timeout {
+                return Err(execution);
+            }
+            flight.close();
+            Ok(execution)
+        }));
+        let result = match timeout_at(self.invocation.deadline, &mut shared_result).await {
+            Ok(result) => result,
+            // The leader keeps to the same deadline by itself, and has yet to tell the breaker.
+            Err(_) if is_leader.load(Ordering::Relaxed) => shared_result.await,
+            Err(_) => return Failure::timed_out().into(),
+        };
+        let mut execution = match result {
+            Ok(shared) => shared.clone(),
+            Err(own) => own,
+        };
+        if !is_leader.load(Ordering::Relaxed) {
+            execution.outcome.meta.cache = Some(CacheUse::Joined);
+            execution.outcome.meta.cached = execution.outcome.is_ok();
+            execution.outcome.meta.retries = 0;
+            execution.sent = false;
+        }
+        execution
+    }
+
+    pub async fn stale_result(&self) -> Option<Outcome> {
+        if self.policy.stale_s == 0 {
+            return None;
+        }
+        let key = self.key(self.invocation.arguments.clone());
+        Some(self.read(&key).await?.served_as(CacheUse::Stale))
+    }
+
+    async fn on_miss(&self, key: &str) -> Execution {
+        let query = self.semantic_query().await;
+        let mut similar = match &query {
+            Some(query) => self.find_similar(query).await,
+            None => None,
+        };
+        if let Some(similar) = similar.take_if(|similar| !similar.is_sampled) {
+            return Execution::without_sending(similar.stored.served_as(CacheUse::Similar));
+        }
+
+        let mut execution = self.invocation.execute().await;
+        execution.outcome.meta.cache = Some(CacheUse::Miss);
+        if !execution.outcome.is_ok() {
+            return execution;
+        }
+        self.write(key, &execution.outcome).await;
+        let index = &self.invocation.shared.semantic;
+        if let Some(sampled) = similar {
+            let agrees = sampled.stored.data == execution.outcome.data;
+            index.record_check(self.invocation.tool, sampled.similarity, agrees);
+        }
+        if let Some(query) = query {
+            index.insert(query, key);
+        }
+        execution
+    }
+
+    /// The call's text, embedded, if the tool matches by meaning and the embedder can be trusted
+    /// with the text.
+    async fn semantic_query(&self) -> Option<Query> {
+        let invocation = self.invocation;
+        let argument = &self.policy.semantic.as_ref()?.argument;
+        let text = invocation.arguments.get(argument)?.as_str()?;
+        let timeout = invocation.time_left() / EMBEDDING_TIME_DIVISOR;
+        let embedding = semantic::embed(&invocation.generation.selector, text, timeout).await?;
+        let mut exact_parts = invocation.arguments.clone();
+        exact_parts.insert(argument.clone(), json!(literals(text)));
+        Some(Query {
+            group: self.key(exact_parts) + &embedding.model,
+            vector: embedding.vector,
         })
     }
 
-    pub(super) async fn read_fresh(&self, policy: &CachePolicy, key: &str) -> Option<Stored> {
-        self.read(policy, key)
-            .await
-            .filter(|stored| stored.age.as_secs() < policy.ttl_s)
-    }
-
-    pub(super) async fn stale_result(&self) -> Option<Outcome> {
-        let policy = self
-            .tool
-            .spec
-            .cache
-            .as_ref()
-            .filter(|policy| policy.stale_s > 0)?;
-        let stored = self
-            .read(policy, &self.cache_key(policy, self.arguments.clone()))
-            .await?;
-        Some(stored.served_as(CacheUse::Stale))
-    }
-
-    pub(super) async fn through_cache(&self, policy: &CachePolicy) -> Attempted {
-        let key = self.cache_key(policy, self.arguments.clone());
-        // Joined before the read, so that a flight which lands in between is not flown again.
-        let flight = self.shared.flights.join(&key);
-        if let Some(stored) = self.read_fresh(policy, &key).await {
-            return Attempted::without_sending(stored.served_as(CacheUse::Hit));
-        }
-        let leads = AtomicBool::new(false);
-        let mut flying = pin!(flight.result.get_or_try_init(|| async {
-            leads.store(true, Relaxed);
-            let attempted = self.on_miss(policy, &key).await;
-            // Running out of one caller's short deadline is no answer for the others: the next of
-            // them leads.
-            if self.hurried && attempted.outcome.status == Status::Timeout {
-                return Err(attempted);
+    async fn find_similar(&self, query: &Query) -> Option<SemanticMatch> {
+        let policy = self.policy.semantic.as_ref()?;
+        let index = &self.invocation.shared.semantic;
+        let neighbors = index.search(query, self.invocation.tool, policy.threshold);
+        for neighbor in neighbors.iter().take(MAX_NEIGHBOR_READS) {
+            if let Some(stored) = self.read_fresh(neighbor.cache_key()).await {
+                return Some(SemanticMatch {
+                    stored,
+                    similarity: neighbor.similarity,
+                    is_sampled: fastrand::f32() < policy.verify,
+                });
             }
-            flight.close();
-            Ok(attempted)
-        }));
-        let landed = match timeout_at(self.deadline, &mut flying).await {
-            Ok(landed) => landed,
-            // The leader keeps to the same deadline by itself, and has yet to tell the breaker.
-            Err(_) if leads.load(Relaxed) => flying.await,
-            Err(_) => return Failure::timed_out().into(),
-        };
-        let mut attempted = landed.map_or_else(|own| own, Attempted::clone);
-        if !leads.load(Relaxed) {
-            let Outcome { status, meta, .. } = &mut attempted.outcome;
-            (meta.cache, meta.cached, meta.retries) =
-                (Some(CacheUse::Joined), *status == Status::Ok, 0);
-            attempted.sent = false;
         }
-        attempted
+        None
     }
 
-    async fn on_miss(&self, policy: &CachePolicy, key: &str) -> Attempted {
-        let probe = self.semantic_probe(policy).await;
-        let similar = match &probe {
-            Some(probe) => self.find_similar(policy, probe).await,
-            None => None,
-        };
-        let to_verify = match similar {
-            Some(similar) if !similar.is_sampled => {
-                return Attempted::without_sending(similar.stored.served_as(CacheUse::Similar));
+    fn key(&self, arguments: Map<String, Value>) -> String {
+        let Invocation { tool, caller, .. } = self.invocation;
+        let is_per_user = self.policy.per_user || tool.needs_user;
+        let user = caller.user.as_ref().filter(|_| is_per_user);
+        let scope = json!([tool.revision, caller.tenant, user]);
+        format!("tool-cache:{}", digest([&scope, &arguments.into()]))
+    }
+
+    async fn read_fresh(&self, key: &str) -> Option<Stored> {
+        let stored = self.read(key).await?;
+        (stored.age.as_secs() < self.policy.ttl_s).then_some(stored)
+    }
+
+    async fn read(&self, key: &str) -> Option<Stored> {
+        let entry = match self.invocation.shared.state_or_local.entry(key).await {
+            Ok(entry) => entry?,
+            Err(error) => {
+                tracing::debug!(%error, "the result cache cannot be read");
+                return None;
             }
-            sampled => sampled,
         };
-        let mut attempted = self.execute().await;
-        attempted.outcome.meta.cache = Some(CacheUse::Miss);
-        let Outcome {
-            status: Status::Ok,
-            data,
-            meta,
-        } = &attempted.outcome
-        else {
-            return attempted;
-        };
-        let stored = json!([data, meta.cut]).to_string();
-        if let Err(error) = self
-            .shared
-            .lenient_state
-            .set(key, stored.as_bytes(), policy.lifetime())
+        let (data, cut) = serde_json::from_slice(&entry.value).ok()?;
+        let age = self.policy.lifetime().saturating_sub(entry.ttl);
+        Some(Stored { data, cut, age })
+    }
+
+    async fn write(&self, key: &str, outcome: &Outcome) {
+        let state = &self.invocation.shared.state_or_local;
+        let value = json!([outcome.data, outcome.meta.cut]).to_string();
+        if let Err(error) = state
+            .set(key, value.as_bytes(), self.policy.lifetime())
             .await
         {
             tracing::debug!(%error, "a result was not cached");
         }
-        if let Some(similar) = to_verify {
-            self.shared.semantic.verify(self.tool, &similar, data);
-        }
-        if let Some(probe) = probe {
-            self.shared.semantic.remember(probe, key);
-        }
-        attempted
     }
 }

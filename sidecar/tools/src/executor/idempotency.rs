@@ -6,18 +6,22 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use signalbox_state::{Error, State};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use signalbox_state::{Bytes, Error, State};
 use tokio::time::{Instant, sleep};
 
-use super::invocation::Attempted;
-use crate::{Outcome, Status, digest::digest, failure::Failure};
+use super::execution::Execution;
+use crate::digest::digest;
+use crate::failure::Failure;
+use crate::outcome::Outcome;
+use crate::status::Status;
 
 /// How often a repeat looks whether the first call has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) struct Ledger<'a> {
+/// One call's key in the shared state.
+pub(super) struct IdempotencyKey<'a> {
     state: &'a State,
     key: String,
     /// A digest: arguments themselves are not stored.
@@ -31,14 +35,15 @@ pub(super) enum Claim {
     Repeated(Box<Outcome>),
 }
 
-#[derive(Serialize, Deserialize)]
-struct Line<O> {
+/// What is stored under a key.
+#[derive(Deserialize)]
+struct Entry {
     arguments: String,
     /// None while the first call is in flight, and for good if its replica died.
-    outcome: Option<O>,
+    outcome: Option<Outcome>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> IdempotencyKey<'a> {
     pub fn new(
         state: &'a State,
         key: &str,
@@ -46,102 +51,101 @@ impl<'a> Ledger<'a> {
         safe_to_repeat: bool,
         ttl: Duration,
     ) -> Self {
-        let key = format!(
-            "{}:{key}",
-            if safe_to_repeat {
-                "tool-replay"
-            } else {
-                "tool-write"
-            }
-        );
+        let prefix = if safe_to_repeat {
+            "tool-replay"
+        } else {
+            "tool-write"
+        };
         Self {
             state,
-            key,
+            key: format!("{prefix}:{key}"),
             arguments: digest([arguments]).to_string(),
             safe_to_repeat,
             ttl,
         }
     }
 
-    fn line(&self, outcome: Option<&Outcome>) -> Vec<u8> {
-        serde_json::json!(Line {
-            arguments: self.arguments.clone(),
-            outcome
-        })
-        .to_string()
-        .into_bytes()
-    }
-
+    /// Claims the key, or waits for the outcome of the call that has.
     pub async fn claim(&self, deadline: Instant) -> Result<Claim, Failure> {
-        let unknown = || {
-            Failure::not_sent(
-                Status::OutcomeUnknown,
-                "An earlier call with this key has no outcome yet.",
-            )
-        };
         loop {
-            match self.claim_or_read().await {
-                Ok(Some(stored)) => match serde_json::from_slice::<Line<Outcome>>(&stored) {
-                    Ok(line) if line.arguments != self.arguments => {
-                        return Err(Failure::not_sent(
-                            Status::KeyConflict,
-                            "This key was used with other arguments.",
-                        ));
-                    }
-                    Ok(Line {
-                        outcome: Some(mut outcome),
-                        ..
-                    }) => {
-                        outcome.meta.replayed = true;
-                        return Ok(Claim::Repeated(outcome.into()));
-                    }
-                    _ if Instant::now() + POLL_INTERVAL < deadline => sleep(POLL_INTERVAL).await,
-                    _ => return Err(unknown()),
-                },
+            let stored = match self.claim_or_read().await {
+                Ok(Some(stored)) => stored,
                 Ok(None) => return Ok(Claim::First),
                 Err(_) if self.safe_to_repeat => return Ok(Claim::First),
                 Err(error) => {
-                    tracing::warn!(%error, "a write was refused, since its idempotency key cannot be stored");
+                    tracing::warn!(
+                        %error,
+                        "a write was refused, since its idempotency key cannot be stored"
+                    );
                     let message =
                         "The idempotency key cannot be checked, so this call was not sent.";
                     return Err(Failure::not_sent(Status::Unavailable, message));
                 }
+            };
+            if let Ok(entry) = serde_json::from_slice::<Entry>(&stored) {
+                if entry.arguments != self.arguments {
+                    let message = "This key was used with other arguments.";
+                    return Err(Failure::not_sent(Status::KeyConflict, message));
+                }
+                if let Some(mut outcome) = entry.outcome {
+                    outcome.meta.replayed = true;
+                    return Ok(Claim::Repeated(Box::new(outcome)));
+                }
             }
+            if Instant::now() + POLL_INTERVAL >= deadline {
+                let message = "An earlier call with this key has no outcome yet.";
+                return Err(Failure::not_sent(Status::OutcomeUnknown, message));
+            }
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Nothing if the key is now this call's, and else what is stored under it.
-    async fn claim_or_read(&self) -> Result<Option<signalbox_state::Bytes>, Error> {
+    /// Nothing if this call has got the key, and else what is stored under it.
+    async fn claim_or_read(&self) -> Result<Option<Bytes>, Error> {
         if self.safe_to_repeat {
             return self.state.get(&self.key).await;
         }
+        let claim = self.encode_entry(None);
         if self
             .state
-            .set_if_absent(&self.key, &self.line(None), self.ttl)
+            .set_if_absent(&self.key, &claim, self.ttl)
             .await?
         {
             return Ok(None);
         }
-        // A claim that was released just now reads as empty, which makes the caller try again.
+        // A claim that was released a moment ago reads as empty, which makes the caller try again.
         Ok(Some(self.state.get(&self.key).await?.unwrap_or_default()))
     }
 
     /// Keeps the outcome, or frees the key if nothing was sent.
-    pub async fn settle(&self, Attempted { outcome, sent, .. }: &Attempted) {
-        let (state, key, line) = (self.state, &self.key, self.line(Some(outcome)));
-        let settled = match (self.safe_to_repeat, sent) {
-            (true, _) if matches!(outcome.status, Status::Ok | Status::Pending) => {
-                state.set(key, &line, self.ttl).await
-            }
-            (true, _) => Ok(()),
-            (false, true) => state
-                .compare_and_swap(key, Some(&self.line(None)), &line, self.ttl)
-                .await
-                .map(drop),
-            (false, false) => state.delete_if(key, &self.line(None)).await.map(drop),
-        };
-        if let Err(error) = settled {
+    pub async fn finish(&self, execution: &Execution) {
+        if let Err(error) = self.store(execution).await {
             tracing::warn!(%error, "an outcome was not kept under its idempotency key");
         }
+    }
+
+    async fn store(&self, execution: &Execution) -> Result<(), Error> {
+        let entry = self.encode_entry(Some(&execution.outcome));
+        if self.safe_to_repeat {
+            if matches!(execution.outcome.status, Status::Ok | Status::Pending) {
+                self.state.set(&self.key, &entry, self.ttl).await?;
+            }
+            return Ok(());
+        }
+        let claim = self.encode_entry(None);
+        if execution.sent {
+            self.state
+                .compare_and_swap(&self.key, Some(&claim), &entry, self.ttl)
+                .await?;
+        } else {
+            self.state.delete_if(&self.key, &claim).await?;
+        }
+        Ok(())
+    }
+
+    /// The stored form of an [`Entry`].
+    fn encode_entry(&self, outcome: Option<&Outcome>) -> Vec<u8> {
+        let entry = json!({"arguments": self.arguments, "outcome": outcome});
+        entry.to_string().into_bytes()
     }
 }

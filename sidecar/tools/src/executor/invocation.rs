@@ -1,30 +1,35 @@
-//! One tool's part of a call: cache, breaker, quota, execution and shaping.
+//! One tool's part of a call: breaker, quota, concurrency limit, retries and shaping.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
-use signalbox_state::Admission;
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    Loaded, Shared,
-    breaker::{Breakers, Health, Position},
-    inside,
-    retry::Retry,
-};
-use crate::{
-    Call, Caller, Credential, Meta, Outcome, Status, Tool,
-    adapter::{Reply, Request},
-    digest::digest,
-    failure::{Failure, Reach},
-    shape,
-};
+use super::breaker::{BreakerState, Breakers, Health};
+use super::context::{Generation, Shared};
+use super::execution::Execution;
+use super::quota;
+use super::retry::{Attempts, Retry};
+use crate::adapter::{self, Reply, Request};
+use crate::call::{Call, Caller};
+use crate::config::Credential;
+use crate::digest::digest;
+use crate::failure::{Delivery, Failure};
+use crate::json::size_within;
+use crate::outcome::Outcome;
+use crate::shape;
+use crate::status::Status;
+use crate::tool::Tool;
+
+/// An inner step leaves the time left, divided by this, to the step around it.
+const MARGIN_DIVISOR: u32 = 20;
+const MAX_MARGIN: Duration = Duration::from_millis(20);
 
 /// An admitted call of one tool.
 pub(super) struct Invocation<'a> {
     pub shared: &'a Shared,
-    pub loaded: &'a Loaded,
+    pub generation: &'a Generation,
     pub tool: &'a Tool,
     pub caller: &'a Caller,
     pub arguments: Map<String, Value>,
@@ -33,284 +38,188 @@ pub(super) struct Invocation<'a> {
     pub deadline: Instant,
     /// Whether the caller allows less than half of the tool's timeout. Running out of that is no
     /// fault of the tool's.
-    pub hurried: bool,
+    pub has_short_deadline: bool,
     credential: Option<String>,
 }
 
-/// An outcome, with what the steps around it need to know.
-#[derive(Clone)]
-pub(super) struct Attempted {
-    pub outcome: Outcome,
-    /// Whether a request left for the tool.
-    pub sent: bool,
-    pub breaker: Position,
-}
-
-impl Attempted {
-    pub fn without_sending(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            sent: false,
-            breaker: Position::Closed,
-        }
-    }
-}
-
-impl From<Failure> for Attempted {
-    fn from(failure: Failure) -> Self {
-        let (status, sent) = (failure.status, failure.reach != Reach::NotSent);
-        let retry_after_ms = failure
-            .retry_after
-            .map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
-        let outcome = Outcome {
-            status,
-            data: failure.into_data(),
-            meta: Meta {
-                retry_after_ms,
-                ..Meta::default()
-            },
-        };
-        Self {
-            outcome,
-            sent,
-            breaker: if status == Status::CircuitOpen {
-                Position::Open
-            } else {
-                Position::Closed
-            },
-        }
-    }
-}
-
 impl<'a> Invocation<'a> {
+    /// Checks the caller's permission, the arguments and the credential.
     pub fn admit(
         shared: &'a Shared,
-        loaded: &'a Loaded,
+        generation: &'a Generation,
         tool: &'a Tool,
         call: &Call,
         caller: &'a Caller,
     ) -> Result<Self, Failure> {
         let now = Instant::now();
-        let allowed = call.deadline.map_or(Duration::MAX, |deadline| {
-            deadline.saturating_duration_since(now)
-        });
-        let scoped =
-            |key| digest([&json!([caller.tenant, caller.user, call.tool, key])]).to_string();
+        let allowed = call.time_allowed(now);
         Ok(Self {
             arguments: tool.admit(&call.arguments, caller)?,
             credential: tool.credential_for(caller)?,
-            idempotency_key: call
-                .idempotency_key
-                .as_ref()
-                .filter(|key| !key.is_empty())
-                .map(scoped),
-            deadline: inside(now + allowed.min(tool.timeout())),
-            hurried: allowed < tool.timeout() / 2,
+            idempotency_key: scoped_idempotency_key(call, caller),
+            deadline: inner_deadline(now + allowed.min(tool.timeout())),
+            has_short_deadline: allowed < tool.timeout() / 2,
             shared,
-            loaded,
+            generation,
             tool,
             caller,
         })
     }
 
-    pub async fn run(&self) -> Attempted {
-        match &self.tool.spec.cache {
-            Some(policy) => Box::pin(self.through_cache(policy)).await,
-            None => self.execute().await,
-        }
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// Everything after the cache.
-    pub async fn execute(&self) -> Attempted {
+    /// Calls the tool, with no regard to its cache.
+    pub async fn execute(&self) -> Execution {
         if let Some(left) = self.tool.maintenance_left(Timestamp::now()) {
-            return Failure::not_sent(Status::Maintenance, "The tool is down for maintenance.")
+            let message = "The tool is down for maintenance.";
+            return Failure::not_sent(Status::Maintenance, message)
                 .retry_after(left)
                 .into();
         }
-        let Tool { spec, .. } = self.tool;
         let breakers = Breakers::new(
-            &self.shared.lenient_state,
+            &self.shared.state_or_local,
             self.tool.name(),
             self.caller.tenant.as_deref(),
-            &spec.breaker,
+            &self.tool.descriptor.breaker,
         );
-        let pass = match breakers.admit(self.tool.timeout()).await {
-            Ok(pass) => pass,
+        let permit = match breakers.admit(self.tool.timeout()).await {
+            Ok(permit) => permit,
             Err(open) => return open.into(),
         };
-        let breaker = pass.position();
-        let retries = if breaker == Position::HalfOpen {
-            0
-        } else {
-            spec.retries as u32
+        let breaker = permit.breaker_state();
+        let max_retries = match breaker {
+            BreakerState::HalfOpen => 0,
+            _ => self.tool.descriptor.retries as u32,
         };
-        let (reply, retries) = self
-            .within_limits(retries)
-            .await
-            .unwrap_or_else(|refusal| (Err(refusal), 0));
-        breakers.report(pass, self.health(&reply)).await;
+        let attempts = match self.send_within_limits(max_retries).await {
+            Ok(attempts) => attempts,
+            Err(failure) => Attempts {
+                result: Err(failure),
+                retries: 0,
+            },
+        };
+        breakers.report(permit, self.health(&attempts.result)).await;
 
-        let mut attempted = self.shape(reply).await;
-        attempted.outcome.meta.retries = retries;
-        Attempted {
-            breaker,
-            ..attempted
-        }
+        let mut execution = self.filter_fields(attempts.result);
+        self.redact_and_trim(&mut execution.outcome).await;
+        execution.outcome.meta.retries = attempts.retries;
+        execution.breaker = breaker;
+        execution
     }
 
-    async fn within_limits(&self, retries: u32) -> Result<(Result<Reply, Failure>, u32), Failure> {
-        self.check_quotas().await?;
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Err(Failure::not_sent(
-                Status::Timeout,
-                "No time was left to call the tool.",
-            ));
+    /// Fails if a quota, the deadline or the concurrency limit allows no attempt.
+    async fn send_within_limits(&self, max_retries: u32) -> Result<Attempts<Reply>, Failure> {
+        let config = self.generation.registry.config();
+        let tenant = self.caller.tenant.as_deref();
+        quota::charge(&self.shared.state, config, self.tool, tenant).await?;
+        let time_left = self.time_left();
+        if time_left.is_zero() {
+            let message = "No time was left to call the tool.";
+            return Err(Failure::not_sent(Status::Timeout, message));
         }
-        let _slot = self.loaded.slots[self.tool.name()].take(left / 2).await?;
+        let limit = &self.generation.limits[self.tool.name()];
+        let _permit = limit.acquire(time_left / 2).await?;
         let retry = Retry {
-            retries,
+            max_retries,
             idempotent: self.tool.is_idempotent(),
             deadline: self.deadline,
         };
         Ok(retry.run(|| self.attempt()).await)
     }
 
-    async fn check_quotas(&self) -> Result<(), Failure> {
-        let (spec, tool, tenant) = (
-            &self.tool.spec,
-            self.tool.name(),
-            self.caller.tenant.as_deref(),
-        );
-        let quotas = [
-            (spec.quota.as_ref(), tool, "*"),
-            (spec.tenant_quota.as_ref(), tool, "tenant"),
-            (
-                self.loaded.registry.config().quota_of(tenant),
-                "*",
-                "tenant",
-            ),
-        ];
-        let keyed = quotas.into_iter().filter_map(|(quota, tool, whose)| {
-            let tenant = tenant.filter(|_| whose != "*").unwrap_or_default();
-            quota.map(|quota| {
-                (
-                    quota,
-                    format!("tool-quota:{}:{tool}:{whose}:{tenant}", quota.window_s),
-                )
-            })
-        });
-        let keyed: Vec<_> = keyed.collect();
-        if keyed.is_empty() {
-            return Ok(());
-        }
-        let limits: Vec<_> = keyed.iter().map(|(quota, key)| quota.limit(key)).collect();
-        match self.shared.state.admit_all(&limits, 1).await {
-            Admission::Admitted => Ok(()),
-            Admission::Refused { retry_after } => Err(Failure::not_sent(
-                Status::QuotaExceeded,
-                "The quota of calls is used up.",
-            )
-            .retry_after(retry_after)),
-        }
-    }
-
     async fn attempt(&self) -> Result<Reply, Failure> {
-        let own_limit = self
-            .tool
-            .spec
-            .attempt_timeout_ms
-            .map(|ms| Instant::now() + Duration::from_millis(ms));
-        let deadline = own_limit.map_or(self.deadline, |limit| limit.min(self.deadline));
+        let mut deadline = self.deadline;
+        if let Some(timeout_ms) = self.tool.descriptor.attempt_timeout_ms {
+            deadline = deadline.min(Instant::now() + Duration::from_millis(timeout_ms));
+        }
         let request = Request {
             tool: self.tool,
             arguments: &self.arguments,
             caller: self.caller,
             credential: self.credential.as_deref(),
             idempotency_key: self.idempotency_key.as_deref(),
-            deadline: inside(deadline),
+            deadline: inner_deadline(deadline),
         };
-        let sending = timeout_at(
-            deadline,
-            self.tool.adapter.send(request, &self.shared.connections),
-        );
-        match sending
-            .await
-            .unwrap_or_else(|_| Err(Failure::timed_out()))?
-        {
-            Reply::Done(Value::String(_)) if self.tool.fields.is_whitelist() => {
-                Err(Failure::unknown(
-                    Status::BadReply,
-                    "The reply is text, where fields were expected.",
-                ))
+        match timeout_at(deadline, adapter::send(request, &self.shared.connections)).await {
+            Ok(Ok(Reply::Done(Value::String(_)))) if self.tool.fields.is_allowlist() => {
+                let message = "The reply is text, where fields were expected.";
+                Err(Failure::unknown(Status::BadReply, message))
             }
-            reply => Ok(reply),
+            Ok(result) => result,
+            Err(_) => Err(Failure::timed_out()),
         }
     }
 
     /// What an attempt shows about the tool. Arguments can make a tool hang or crash, and a
     /// tenant's credential can name a wrong host, so only a failure to connect with shared settings
     /// counts for everybody.
-    fn health(&self, reply: &Result<Reply, Failure>) -> Health {
+    fn health(&self, result: &Result<Reply, Failure>) -> Health {
+        let Err(failure) = result else {
+            return Health::Up;
+        };
         let has_own_credential = matches!(self.tool.credential, Some(Credential::Tenants(_)));
-        match reply
-            .as_ref()
-            .map_err(|failure| (failure.status, failure.reach))
-        {
-            Err((Status::Timeout, _)) if self.hurried => Health::Untested,
-            Err((Status::Unavailable, Reach::NotSent)) if !has_own_credential => Health::DownForAll,
-            Err((status, _)) if status.is_fault() => Health::DownForTenant,
-            Err((_, Reach::NotSent)) => Health::Untested,
+        match (failure.status, failure.delivery) {
+            (Status::Timeout, _) if self.has_short_deadline => Health::Untested,
+            (Status::Unavailable, Delivery::NotSent) if !has_own_credential => Health::DownForAll,
+            (status, _) if status.is_fault() => Health::DownForTenant,
+            (_, Delivery::NotSent) => Health::Untested,
             _ => Health::Up,
         }
     }
 
-    async fn shape(&self, reply: Result<Reply, Failure>) -> Attempted {
+    /// Turns the last attempt's result into an outcome that has only the fields a model may see.
+    fn filter_fields(&self, result: Result<Reply, Failure>) -> Execution {
         let fields = &self.tool.fields;
-        let answered = |status, data| {
-            let outcome = Outcome {
-                status,
-                data,
-                meta: Meta::default(),
-            };
-            Attempted {
-                outcome,
-                sent: true,
-                breaker: Position::Closed,
+        match result {
+            Ok(Reply::Done(data)) => Execution::answered(Status::Ok, fields.apply(data)),
+            Ok(Reply::Pending(receipt)) => {
+                let advice = Status::Pending.advice();
+                let data = json!({"advice": advice, "details": fields.apply(receipt)});
+                Execution::answered(Status::Pending, data)
             }
-        };
-        let mut attempted = match reply {
-            Ok(Reply::Done(data)) => answered(Status::Ok, fields.apply(data)),
-            Ok(Reply::Pending(receipt)) => answered(
-                Status::Pending,
-                json!({"advice": Status::Pending.advice(), "details": fields.apply(receipt)}),
-            ),
             Err(mut failure) => {
-                if failure.reach == Reach::Unknown && !self.tool.is_idempotent() {
+                if failure.delivery == Delivery::Unknown && !self.tool.is_idempotent() {
                     failure.status = Status::OutcomeUnknown;
-                    failure
-                        .message
-                        .push_str(" The request may have taken effect.");
+                    failure.message += " The request may have taken effect.";
                     failure.retry_after = None;
                 }
-                failure
-                    .details
-                    .iter_mut()
-                    .for_each(|details| fields.apply_to_refusal(details));
+                if let Some(details) = &mut failure.details {
+                    fields.apply_to_refusal(details);
+                }
                 failure.into()
             }
-        };
-        let Outcome { data, meta, .. } = &mut attempted.outcome;
-        self.credential
-            .iter()
-            .for_each(|secret| shape::redact(data, secret));
-        // A token is at least a byte, so most results need no counting.
-        let max_tokens = self.tool.spec.result.max_tokens;
-        if shape::size_within(data, max_tokens).is_none() {
-            let whole = data.take();
-            let fitting = tokio::task::spawn_blocking(move || shape::fit(&whole, max_tokens));
-            (*data, meta.cut) = fitting.await.unwrap_or_default();
         }
-        attempted
     }
+
+    async fn redact_and_trim(&self, outcome: &mut Outcome) {
+        if let Some(secret) = &self.credential {
+            shape::redact(&mut outcome.data, secret);
+        }
+        // A token is at least a byte, so most results need no counting.
+        let max_tokens = self.tool.descriptor.result.max_tokens;
+        if size_within(&outcome.data, max_tokens).is_some() {
+            return;
+        }
+        let whole = outcome.data.take();
+        let task = tokio::task::spawn_blocking(move || shape::fit(&whole, max_tokens));
+        (outcome.data, outcome.meta.cut) = task.await.unwrap_or_default();
+    }
+}
+
+fn scoped_idempotency_key(call: &Call, caller: &Caller) -> Option<String> {
+    let key = call
+        .idempotency_key
+        .as_ref()
+        .filter(|key| !key.is_empty())?;
+    let scope = json!([caller.tenant, caller.user, call.tool, key]);
+    Some(digest([&scope]).to_string())
+}
+
+/// The deadline for a step inside one that ends at `outer`: a little sooner, so that the innermost
+/// fires first and the step around it has time to say what happened.
+fn inner_deadline(outer: Instant) -> Instant {
+    let time_left = outer.saturating_duration_since(Instant::now());
+    outer - (time_left / MARGIN_DIVISOR).min(MAX_MARGIN)
 }

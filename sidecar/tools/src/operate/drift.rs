@@ -4,26 +4,30 @@
 //! fail are reported.
 
 mod compare;
-mod wire;
+mod http;
 
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rmcp::model::Tool as RemoteTool;
 use serde::Serialize;
 use serde_json::json;
 
-use self::{
-    compare::breaking_changes,
-    wire::{as_sent, http_changes},
-};
-use super::{ImportOptions, import_openapi, read_openapi};
-use crate::{
-    Descriptor, Executor, Tool,
-    adapter::{Adapter, http::Http, mcp::Mcp},
-    metrics,
-};
+use self::compare::{breaking_changes, sent_schema};
+use super::import::ImportOptions;
+use super::openapi::{import_openapi, read_openapi};
+use crate::descriptor::http::Http;
+use crate::descriptor::mcp::Mcp;
+use crate::descriptor::{AdapterConfig, Descriptor};
+use crate::executor::Executor;
+use crate::metrics;
+use crate::tool::Tool;
 
 /// How often a schedule that is switched off looks whether a reload has switched it on.
 const IDLE_INTERVAL: Duration = Duration::from_secs(10);
+/// The metric's value for a live schema that cannot be read.
+const UNREADABLE: i64 = -1;
 
 /// How one tool differs from its live schema.
 #[derive(Debug, Serialize)]
@@ -37,60 +41,34 @@ pub struct Drift {
     pub error: Option<String>,
 }
 
-/// Each document's operations, read once.
-type Documents = HashMap<(PathBuf, String), Result<Vec<Descriptor>, String>>;
-
-/// Each MCP server's tools, read once, beside the first descriptor that named the server.
-type Listings<'r> = Vec<(&'r Tool, &'r Mcp, Result<Vec<rmcp::model::Tool>, String>)>;
-
 impl Executor {
     /// Checks every MCP tool, and every HTTP tool that names its `openapi` document, and sets the
     /// drift metric. No tool is called.
     pub async fn drift(&self) -> Vec<Drift> {
         let registry = self.registry();
-        let (mut documents, mut listings) = (Documents::new(), Listings::new());
+        let mut live = LiveSchemas::default();
         let mut report = Vec::new();
         for tool in registry.tools() {
             let changes = match &tool.adapter {
-                Adapter::Http(
-                    http @ Http {
-                        openapi: Some(source),
-                        ..
-                    },
-                ) => {
-                    let key = (tool.folder().to_owned(), source.clone());
-                    if !documents.contains_key(&key) {
-                        documents.insert(key.clone(), operations(source, tool).await);
-                    }
-                    documents[&key]
-                        .as_ref()
-                        .map(|live| http_changes(&tool.spec, http, live))
-                        .map_err(String::clone)
+                AdapterConfig::Http(config) if let Some(source) = &config.openapi => {
+                    live.http_changes(tool, config, source).await
                 }
-                Adapter::Mcp(mcp) => self.mcp_changes(tool, mcp, &mut listings).await,
+                AdapterConfig::Mcp(config) => live.mcp_changes(self, tool, config).await,
                 _ => continue,
             };
-            let error = changes.as_ref().err().cloned();
             report.push(Drift {
                 tool: tool.name().to_owned(),
+                error: changes.as_ref().err().cloned(),
                 changes: changes.unwrap_or_default(),
-                error,
             });
         }
         metrics::DRIFT.reset();
-        for Drift {
-            tool,
-            changes,
-            error,
-        } in &report
-        {
-            metrics::DRIFT
-                .with_label_values(&[tool])
-                .set(if error.is_some() {
-                    -1
-                } else {
-                    changes.len() as i64
-                });
+        for drift in &report {
+            let value = match drift.error {
+                Some(_) => UNREADABLE,
+                None => drift.changes.len() as i64,
+            };
+            metrics::DRIFT.with_label_values(&[&drift.tool]).set(value);
         }
         report
     }
@@ -98,74 +76,120 @@ impl Executor {
     /// Checks for drift as often as `drift_interval_s` says, for ever.
     pub async fn watch_drift(self) {
         loop {
-            let interval = self.registry().config().drift_interval_s;
-            if interval.is_some() {
-                for drift in self
-                    .drift()
-                    .await
-                    .iter()
-                    .filter(|drift| drift.error.is_some() || !drift.changes.is_empty())
-                {
-                    tracing::warn!(tool = drift.tool, changes = ?drift.changes, error = drift.error, "a tool has drifted");
+            let Some(interval_s) = self.registry().config().drift_interval_s else {
+                tokio::time::sleep(IDLE_INTERVAL).await;
+                continue;
+            };
+            for Drift {
+                tool,
+                changes,
+                error,
+            } in self.drift().await
+            {
+                if error.is_some() || !changes.is_empty() {
+                    tracing::warn!(tool, ?changes, error, "a tool has drifted");
                 }
             }
-            tokio::time::sleep(
-                interval.map_or(IDLE_INTERVAL, |seconds| Duration::from_secs(seconds.get())),
-            )
-            .await;
+            tokio::time::sleep(Duration::from_secs(interval_s.get())).await;
         }
-    }
-
-    async fn mcp_changes<'r>(
-        &self,
-        tool: &'r Tool,
-        mcp: &'r Mcp,
-        listings: &mut Listings<'r>,
-    ) -> Result<Vec<String>, String> {
-        let known = listings.iter().position(|(first, server, _)| {
-            server.shares_server_with(mcp)
-                && first.credential == tool.credential
-                && first.folder() == tool.folder()
-        });
-        let position = known.unwrap_or(listings.len());
-        if known.is_none() {
-            listings.push((
-                tool,
-                mcp,
-                self.list_remote(tool)
-                    .await
-                    .map_err(|error| error.to_string()),
-            ));
-        }
-        let remote = listings[position].2.as_ref().map_err(String::clone)?;
-        let remote_name = mcp.remote_name(tool.name());
-        Ok(
-            match remote.iter().find(|remote| remote.name == remote_name) {
-                Some(live) => breaking_changes(
-                    &as_sent(&tool.spec, |name| Some(name.to_owned())),
-                    &json!(live.input_schema),
-                ),
-                None => vec![format!("the server has no tool `{remote_name}`")],
-            },
-        )
     }
 }
 
-async fn operations(source: &str, tool: &Tool) -> Result<Vec<Descriptor>, String> {
-    let document = read_openapi(source, tool.folder())
+/// The schemas that one check has read, so that it asks each server once.
+#[derive(Default)]
+struct LiveSchemas<'a> {
+    /// Each OpenAPI document's operations, by the descriptor's folder and the document's source.
+    documents: HashMap<(PathBuf, String), Result<Vec<Descriptor>, String>>,
+    listings: Vec<Listing<'a>>,
+}
+
+/// An MCP server's tools, with the first tool that named the server.
+struct Listing<'a> {
+    tool: &'a Tool,
+    config: &'a Mcp,
+    remote_tools: Result<Vec<RemoteTool>, String>,
+}
+
+impl Listing<'_> {
+    fn covers(&self, tool: &Tool, config: &Mcp) -> bool {
+        self.config.shares_server_with(config)
+            && self.tool.credential == tool.credential
+            && self.tool.folder() == tool.folder()
+    }
+
+    fn changes(&self, tool: &Tool, config: &Mcp) -> Result<Vec<String>, String> {
+        let remote_tools = self.remote_tools.as_ref().map_err(String::clone)?;
+        let name = config.remote_name(tool.name());
+        let Some(live) = remote_tools.iter().find(|remote| remote.name == name) else {
+            return Ok(vec![format!("the server has no tool `{name}`")]);
+        };
+        let ours = sent_schema(&tool.descriptor, |name| Some(name.to_owned()));
+        Ok(breaking_changes(&ours, &json!(live.input_schema)))
+    }
+}
+
+impl<'a> LiveSchemas<'a> {
+    async fn http_changes(
+        &mut self,
+        tool: &Tool,
+        config: &Http,
+        source: &str,
+    ) -> Result<Vec<String>, String> {
+        let key = (tool.folder().to_owned(), source.to_owned());
+        if !self.documents.contains_key(&key) {
+            let operations = read_operations(source, tool.folder()).await;
+            self.documents.insert(key.clone(), operations);
+        }
+        let operations = self.documents[&key].as_ref().map_err(String::clone)?;
+        Ok(http::changes(&tool.descriptor, config, operations))
+    }
+
+    async fn mcp_changes(
+        &mut self,
+        executor: &Executor,
+        tool: &'a Tool,
+        config: &'a Mcp,
+    ) -> Result<Vec<String>, String> {
+        if let Some(listing) = self
+            .listings
+            .iter()
+            .find(|listing| listing.covers(tool, config))
+        {
+            return listing.changes(tool, config);
+        }
+        let remote_tools = executor
+            .list_remote_tools(tool)
+            .await
+            .map_err(|error| error.to_string());
+        let listing = Listing {
+            tool,
+            config,
+            remote_tools,
+        };
+        let changes = listing.changes(tool, config);
+        self.listings.push(listing);
+        changes
+    }
+}
+
+/// The operations of an OpenAPI document that can be imported.
+async fn read_operations(source: &str, folder: &Path) -> Result<Vec<Descriptor>, String> {
+    let document = read_openapi(source, folder)
         .await
         .map_err(|error| error.to_string())?;
+    // Only paths are compared, so any server will do.
     let options = ImportOptions {
         server: Some("http://live".into()),
         ..ImportOptions::default()
     };
-    let importing = tokio::task::spawn_blocking(move || import_openapi(&document, &options));
-    let imported = importing
+    let task = tokio::task::spawn_blocking(move || import_openapi(&document, &options));
+    let imported = task
         .await
         .map_err(|error| error.to_string())?
         .map_err(|error| error.to_string())?;
     Ok(imported
         .into_iter()
-        .filter_map(|operation| serde_json::from_value(operation.descriptor.ok()?).ok())
+        .filter_map(|operation| operation.descriptor.ok())
+        .filter_map(|descriptor| serde_json::from_value(descriptor).ok())
         .collect())
 }

@@ -3,7 +3,10 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Call, Caller, Executor, Status, Tool, descriptor::GoldenCase};
+use crate::call::{Call, Caller, Grant};
+use crate::descriptor::GoldenCase;
+use crate::executor::Executor;
+use crate::tool::Tool;
 
 /// How one golden case went.
 #[derive(Debug, Serialize)]
@@ -36,77 +39,70 @@ impl Executor {
     /// `allow_writes`.
     pub async fn test(&self, tool: &Tool, allow_writes: bool) -> Vec<CaseResult> {
         let mut results = Vec::new();
-        for (number, case) in (1..).zip(&tool.spec.tests) {
-            let (verdict, reason) = if tool.writes() && !allow_writes {
-                (Verdict::Skipped, Some("the tool writes".to_owned()))
-            } else {
-                let fault = self.fault_in(tool, case).await;
-                (
-                    if fault.is_some() {
-                        Verdict::Failed
-                    } else {
-                        Verdict::Passed
-                    },
-                    fault,
-                )
-            };
-            let case = case
-                .name
-                .clone()
-                .unwrap_or_else(|| format!("case {number}"));
-            results.push(CaseResult {
+        for (number, case) in (1..).zip(&tool.descriptor.tests) {
+            let mut result = CaseResult {
                 tool: tool.name().to_owned(),
-                case,
-                verdict,
-                reason,
-            });
+                case: case
+                    .name
+                    .clone()
+                    .unwrap_or_else(|| format!("case {number}")),
+                verdict: Verdict::Passed,
+                reason: None,
+            };
+            if tool.writes() && !allow_writes {
+                result.verdict = Verdict::Skipped;
+                result.reason = Some("the tool writes".to_owned());
+            } else if let Err(reason) = self.run_case(tool, case).await {
+                result.verdict = Verdict::Failed;
+                result.reason = Some(reason);
+            }
+            results.push(result);
         }
         results
     }
 
-    async fn fault_in(&self, tool: &Tool, case: &GoldenCase) -> Option<String> {
-        // Granted this tool alone, so that no fallback can pass for it.
-        let tools = [tool.name()].into_iter().collect();
+    async fn run_case(&self, tool: &Tool, case: &GoldenCase) -> Result<(), String> {
         let caller = Caller {
             tenant: case.tenant.clone(),
             user: case.user.clone(),
-            tools,
+            // Only this tool is granted, so that no fallback can pass for it.
+            tools: Grant::from_iter([tool.name()]),
             ..Caller::default()
         };
-        let outcome = self
-            .call(
-                Call::new(tool.name(), case.arguments.clone().into()),
-                &caller,
-            )
-            .await;
-        let expected = case.status.unwrap_or(Status::Ok);
+        let call = Call::new(tool.name(), case.arguments.clone().into());
+        let outcome = self.call(call, &caller).await;
+        let expected = case.expected_status();
         if outcome.status != expected {
-            return Some(format!(
+            return Err(format!(
                 "the status is {}, not {expected}: {}",
                 outcome.status, outcome.data
             ));
         }
-        difference(case.data.as_ref()?, &outcome.data, "data")
+        match &case.data {
+            Some(expected) => ensure_contains(&outcome.data, expected, "data"),
+            None => Ok(()),
+        }
     }
 }
 
-/// The first place at which `actual` does not hold `expected`. Objects may have more fields.
-fn difference(expected: &Value, actual: &Value, path: &str) -> Option<String> {
-    match (expected, actual) {
-        (Value::Object(fields), Value::Object(_)) => fields
-            .iter()
-            .find_map(|(name, field)| difference(field, &actual[name], &format!("{path}.{name}"))),
-        (Value::Array(items), Value::Array(others)) if items.len() == others.len() => {
-            let mut pairs = items.iter().zip(others).enumerate();
-            pairs.find_map(|(index, (item, other))| {
-                difference(item, other, &format!("{path}[{index}]"))
-            })
+/// Fails at the first place where `actual` does not hold `expected`. Objects may have more fields.
+fn ensure_contains(actual: &Value, expected: &Value, path: &str) -> Result<(), String> {
+    match (actual, expected) {
+        (Value::Object(_), Value::Object(fields)) => {
+            for (name, field) in fields {
+                ensure_contains(&actual[name], field, &format!("{path}.{name}"))?;
+            }
         }
+        (Value::Array(found), Value::Array(items)) if found.len() == items.len() => {
+            for (index, item) in items.iter().enumerate() {
+                ensure_contains(&found[index], item, &format!("{path}[{index}]"))?;
+            }
+        }
+        // `2` and `2.0` are the same number.
         (Value::Number(a), Value::Number(b))
-            if a.is_f64() != b.is_f64() && a.as_f64() == b.as_f64() =>
-        {
-            None
-        }
-        _ => (expected != actual).then(|| format!("{path} is {actual}, not {expected}")),
+            if a.is_f64() != b.is_f64() && a.as_f64() == b.as_f64() => {}
+        _ if actual == expected => {}
+        _ => return Err(format!("{path} is {actual}, not {expected}")),
     }
+    Ok(())
 }

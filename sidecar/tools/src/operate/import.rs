@@ -1,20 +1,32 @@
-//! Descriptors from an OpenAPI document or an MCP server.
+//! What importing from OpenAPI and from MCP have in common.
 
-use std::{collections::HashSet, path::Path, time::Duration};
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
 
-use serde_json::{Map, Value, json};
-use signalbox_files::YamlFile;
-use tokio::time::Instant;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::ImportOptions;
-use crate::{
-    Caller, Credential, Error, Executor, Tool, ToolsConfig,
-    adapter::{Adapter, Request, http::read_capped},
-    openapi::unique_name,
-};
+use crate::config::{Credential, ToolsConfig};
+use crate::descriptor::{Descriptor, MAX_NAME_BYTES};
+use crate::tool::Tool;
 
-const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_DOCUMENT_BYTES: usize = 64 << 20;
+/// How long a server may take to describe its tools.
+pub(super) const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How to import a document.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct ImportOptions {
+    /// Replaces the document's server URL.
+    pub server: Option<String>,
+    /// Starts every tool's name.
+    pub prefix: String,
+    /// The entry of `tools.credentials` to send, in the way that the document's security scheme
+    /// says.
+    pub credential: Option<String>,
+    /// Where `tool drift` will find the document.
+    pub source: Option<String>,
+}
 
 /// One operation or remote tool.
 #[derive(Debug)]
@@ -28,153 +40,70 @@ pub struct Imported {
 }
 
 impl Imported {
-    pub(crate) fn checked(name: String, origin: String, descriptor: Result<Value, String>) -> Self {
-        let descriptor = descriptor.and_then(|descriptor| {
-            // Whether the credential exists is for the project that takes the tool to check.
-            let named = descriptor["credential"]
-                .as_str()
-                .map(|name| (name.to_owned(), Credential::Env(String::new())));
-            compile(
-                &descriptor,
-                &ToolsConfig {
-                    credentials: named.into_iter().collect(),
-                    ..ToolsConfig::default()
-                },
-            )?;
-            Ok(descriptor)
-        });
+    /// Keeps the descriptor only if it loads.
+    pub(super) fn checked(name: String, origin: String, descriptor: Result<Value, String>) -> Self {
         Self {
             name,
             origin,
-            descriptor,
+            descriptor: descriptor.and_then(check),
         }
     }
 }
 
-fn compile(descriptor: &Value, config: &ToolsConfig) -> Result<Tool, String> {
-    let spec = serde::Deserialize::deserialize(descriptor)
-        .map_err(|error: serde_json::Error| error.to_string())?;
-    Tool::new(spec, Path::new("imported.yaml"), "", config)
-        .map_err(|flaw| format!("{}: {}", flaw.pointer, flaw.cause))
+fn check(descriptor: Value) -> Result<Value, String> {
+    let mut config = ToolsConfig::default();
+    // Whether the credential exists is for the project that takes the tool to check.
+    if let Some(name) = descriptor["credential"].as_str() {
+        let placeholder = Credential::Env(String::new());
+        config.credentials.insert(name.to_owned(), placeholder);
+    }
+    compile(&descriptor, &config)?;
+    Ok(descriptor)
 }
 
-/// Reads an OpenAPI document, in JSON or YAML, from a URL or from a file under `folder`.
-pub async fn read_openapi(source: &str, folder: &Path) -> Result<Value, Error> {
-    let (path, text) = if source.starts_with("http://") || source.starts_with("https://") {
-        let unreadable = |cause: String| Error::Other(format!("cannot fetch {source}: {cause}"));
-        let client = reqwest::Client::builder()
-            .timeout(FETCH_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .build()?;
-        let response = client
-            .get(source)
-            .send()
-            .await
-            .map_err(|error| unreadable(error.without_url().to_string()))?;
-        if !response.status().is_success() {
-            return Err(unreadable(format!(
-                "the server answered {}",
-                response.status()
-            )));
+pub(super) fn compile(descriptor: &Value, config: &ToolsConfig) -> Result<Tool, String> {
+    let descriptor = Descriptor::deserialize(descriptor).map_err(|error| error.to_string())?;
+    Tool::new(descriptor, Path::new("imported.yaml"), "", config)
+        .map_err(|error| format!("{}: {}", error.pointer, error.cause))
+}
+
+/// Hands out names that every provider accepts, and that differ even where file names ignore case.
+#[derive(Default)]
+pub(super) struct UniqueNames {
+    /// In lower case.
+    taken: HashSet<String>,
+}
+
+impl UniqueNames {
+    /// Takes the free name that is nearest to `wanted`.
+    pub fn take(&mut self, wanted: &str) -> String {
+        let base = sanitize(wanted);
+        let mut suffix = String::new();
+        let mut number = 1;
+        loop {
+            let length = base.len().min(MAX_NAME_BYTES - suffix.len());
+            let name = format!("{}{suffix}", &base[..length]);
+            if self.taken.insert(name.to_lowercase()) {
+                return name;
+            }
+            number += 1;
+            suffix = format!("_{number}");
         }
-        let bytes = read_capped(response, MAX_DOCUMENT_BYTES)
-            .await
-            .map_err(|failure| unreadable(failure.message))?;
-        (source.into(), String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.taken.contains(&name.to_lowercase())
+    }
+}
+
+fn sanitize(name: &str) -> String {
+    let words: Vec<&str> = name
+        .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
+        .filter(|word| !word.is_empty())
+        .collect();
+    if words.is_empty() {
+        "unnamed".to_owned()
     } else {
-        let path = folder.join(source);
-        let text = signalbox_files::read_text(&path)?;
-        (path, text)
-    };
-    // JSON is YAML too, but its own parser is many times faster.
-    let parse = move || serde_json::from_str(&text).or_else(|_| YamlFile::new(path, text).parse());
-    Ok(tokio::task::spawn_blocking(parse)
-        .await
-        .map_err(|error| Error::Other(error.to_string()))??)
-}
-
-/// Where an MCP server is.
-#[derive(Debug, Clone)]
-pub enum McpServer {
-    /// A Streamable HTTP endpoint.
-    Url(String),
-    /// A program and its arguments.
-    Command(Vec<String>),
-}
-
-impl Executor {
-    /// One descriptor for each of a server's tools. A credential is sent to a URL as a bearer
-    /// token.
-    pub async fn import_mcp(
-        &self,
-        server: &McpServer,
-        options: &ImportOptions,
-    ) -> Result<Vec<Imported>, Error> {
-        let mut template = json!({"name": "import", "summary": "Lists a server's tools"});
-        template["mcp"] = match server {
-            McpServer::Url(url) => json!({"url": url}),
-            McpServer::Command(command) => json!({"command": command}),
-        };
-        if let Some(credential) = &options.credential {
-            template["credential"] = json!(credential);
-            template["mcp"]["headers"] = json!({"Authorization": "Bearer {$credential}"});
-        }
-        let lister = compile(&template, self.registry().config()).map_err(Error::Other)?;
-        let mut names = HashSet::new();
-        let import = |remote: rmcp::model::Tool| {
-            let name = unique_name(&format!("{}{}", options.prefix, remote.name), &mut names);
-            let mut descriptor = template.clone();
-            descriptor["name"] = json!(name);
-            descriptor["summary"] = json!(
-                remote
-                    .description
-                    .as_deref()
-                    .filter(|text| !text.trim().is_empty())
-                    .unwrap_or(&name)
-            );
-            descriptor["parameters"] = json!(remote.input_schema);
-            descriptor["idempotent"] =
-                json!(remote.annotations.and_then(|hints| hints.read_only_hint) == Some(true));
-            descriptor["timeout_ms"] = json!(10_000);
-            descriptor["mcp"]["tool"] = json!(remote.name);
-            Imported::checked(name, remote.name.into_owned(), Ok(descriptor))
-        };
-        Ok(self
-            .list_remote(&lister)
-            .await?
-            .into_iter()
-            .map(import)
-            .collect())
-    }
-
-    /// The tools of the MCP server behind `tool`, as the first tenant that has a credential for it
-    /// sees them.
-    pub(super) async fn list_remote(&self, tool: &Tool) -> Result<Vec<rmcp::model::Tool>, Error> {
-        let Adapter::Mcp(mcp) = &tool.adapter else {
-            return Ok(Vec::new());
-        };
-        let tenant = match &tool.credential {
-            Some(Credential::Tenants(secrets)) => secrets.keys().next().cloned(),
-            _ => None,
-        };
-        let caller = Caller {
-            tenant,
-            ..Caller::default()
-        };
-        let listing = async {
-            let credential = tool.credential_for(&caller)?;
-            let request = Request {
-                tool,
-                arguments: &Map::new(),
-                caller: &caller,
-                credential: credential.as_deref(),
-                idempotency_key: None,
-                deadline: Instant::now() + FETCH_TIMEOUT,
-            };
-            mcp.list(request, self.connections()).await
-        };
-        listing
-            .await
-            .map_err(|failure| Error::Other(format!("cannot list the server's tools. {failure}")))
+        words.join("_")
     }
 }

@@ -1,12 +1,17 @@
 //! Measures selection on labelled requests.
 
-use std::{collections::HashMap, path::Path, sync::Arc, time::Instant};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use signalbox_files::{FileError, read_rows, unknown_name};
 use signalbox_inference::Embedder;
 
-use crate::{Card, Error, select::Ranker};
+use crate::card::Card;
+use crate::error::Error;
+use crate::select::Ranker;
 
 /// How well selection found the tools that requests need.
 #[derive(Debug, Serialize)]
@@ -40,7 +45,27 @@ struct Query {
 )]
 enum Names {
     List(Vec<String>),
+    /// Names with commas between them, as in a cell of a CSV file.
     Cell(String),
+}
+
+impl Names {
+    fn to_vec(&self) -> Vec<&str> {
+        match self {
+            Self::List(names) => names.iter().map(String::as_str).collect(),
+            Self::Cell(cell) => cell
+                .split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .collect(),
+        }
+    }
+}
+
+/// A request, with the positions of the cards that it needs.
+struct Case {
+    text: String,
+    needed: Vec<usize>,
 }
 
 /// Ranks the cards for each row of `{text, tools}` in `queries`, as selection does. It blocks.
@@ -53,56 +78,54 @@ pub fn recall(
     queries: &Path,
     k: usize,
 ) -> Result<Recall, Error> {
-    let positions: HashMap<&str, usize> = cards
-        .iter()
-        .map(|card| card.name.as_str())
-        .zip(0..)
-        .collect();
-    let mut cases = Vec::new();
-    for row in read_rows::<Query>(queries, &["text", "tools"])? {
-        let names = match &row.value.tools {
-            Names::List(names) => names.iter().map(String::as_str).collect::<Vec<_>>(),
-            Names::Cell(cell) => cell
-                .split(',')
-                .map(str::trim)
-                .filter(|name| !name.is_empty())
-                .collect(),
-        };
-        let unknown = |name| {
-            FileError::at(
-                queries,
-                row.line,
-                unknown_name("tool", name, positions.keys()),
-            )
-        };
-        let needed = names
-            .into_iter()
-            .map(|name| positions.get(name).copied().ok_or_else(|| unknown(name)));
-        cases.push((needed.collect::<Result<Vec<usize>, _>>()?, row.value.text));
-    }
-    cases.retain(|(needed, _)| !needed.is_empty());
-    if cases.is_empty() {
-        return Err(FileError::new(queries, "no row names a tool").into());
-    }
-
+    let cases = read_cases(queries, cards)?;
     let ranker = Ranker::new(embedder, cards, origin)?;
     let started = Instant::now();
-    let (mut recall, mut complete, mut top_1) = (0.0, 0.0, 0.0);
-    for (needed, text) in &cases {
+    let mut recall = 0.0;
+    let mut complete = 0.0;
+    let mut top_1 = 0.0;
+    for Case { text, needed } in &cases {
         let kept = ranker.rank(text, k, |_| true)?;
         let found = needed.iter().filter(|tool| kept.contains(tool)).count();
         recall += found as f64 / needed.len() as f64;
         complete += f64::from(found == needed.len());
         top_1 += f64::from(kept.first().is_some_and(|first| needed.contains(first)));
     }
-    let mean = |sum: f64| sum / cases.len() as f64;
+    let count = cases.len() as f64;
     Ok(Recall {
         tools: cards.len(),
         queries: cases.len(),
         k,
-        recall: mean(recall),
-        complete: mean(complete),
-        top_1: mean(top_1),
-        ms_per_query: mean(started.elapsed().as_secs_f64() * 1000.0),
+        recall: recall / count,
+        complete: complete / count,
+        top_1: top_1 / count,
+        ms_per_query: started.elapsed().as_secs_f64() * 1000.0 / count,
     })
+}
+
+/// The rows that name a tool.
+fn read_cases(path: &Path, cards: &[Card]) -> Result<Vec<Case>, FileError> {
+    let mut positions = HashMap::new();
+    for (position, card) in cards.iter().enumerate() {
+        positions.insert(card.name.as_str(), position);
+    }
+    let mut cases = Vec::new();
+    for row in read_rows::<Query>(path, &["text", "tools"])? {
+        let mut needed = Vec::new();
+        for name in row.value.tools.to_vec() {
+            let Some(&position) = positions.get(name) else {
+                let cause = unknown_name("tool", name, positions.keys());
+                return Err(FileError::at(path, row.line, cause));
+            };
+            needed.push(position);
+        }
+        if !needed.is_empty() {
+            let text = row.value.text;
+            cases.push(Case { text, needed });
+        }
+    }
+    if cases.is_empty() {
+        return Err(FileError::new(path, "no row names a tool"));
+    }
+    Ok(cases)
 }

@@ -1,23 +1,21 @@
 //! Hybrid search over tools' names, descriptions and parameters.
 //!
 //! A tool's score is the cosine between request and tool, plus some of the cosine to the tool's
-//! nearest telling word, plus some BM25. `docs/benchmarks/tools.md` says how the weights were
+//! nearest rare keyword, plus some BM25. `docs/benchmarks/tools.md` says how the weights were
 //! chosen.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    path::Path,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
 use signalbox_files::cache_dir;
 use signalbox_inference::{DiskCache, Embedder};
 use signalbox_search::{SmallIndex, dot};
 
-use super::words;
-use crate::Error;
+use super::vector::{Centroid, Vector, add_scaled, normalize, scaled};
+use crate::card::Card;
+use crate::error::Error;
+use crate::words::split_identifier;
 
 /// The shares of description, name and whole text in a tool's vector. Embedded only as one text,
 /// the description drowns in the parameters.
@@ -27,89 +25,23 @@ const NEAREST_WORD_WEIGHT: f32 = 0.25;
 const KEYWORD_WEIGHT: f32 = 0.08;
 /// The index proposes at least this many texts for scoring.
 const CANDIDATES: usize = 48;
-const MAX_WORDS_PER_TOOL: usize = 48;
-/// The mean of a few vectors says little about what tools have in common, so it is taken over this
-/// many zeros more.
-const MEAN_DAMPING: f32 = 20.0;
 
-/// What selection knows of a tool.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Card {
-    /// The tool's name.
-    pub name: String,
-    /// What it does and when to use it.
-    #[serde(default)]
-    pub description: String,
-    /// Its JSON Schema.
-    #[serde(default)]
-    pub parameters: Value,
-    /// Requests that call for it.
-    #[serde(default)]
-    pub examples: Vec<String>,
-}
-
-impl Card {
-    pub(super) fn text(&self) -> String {
-        let mut text = format!("{}: {}", spaced(&self.name), self.description);
-        for (name, schema) in self.parameters["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-        {
-            text += &format!(
-                " {}: {}",
-                spaced(name),
-                schema["description"].as_str().unwrap_or_default()
-            );
-        }
-        text
-    }
-
-    fn views(&self) -> [String; 3] {
-        [self.description.clone(), spaced(&self.name), self.text()]
-    }
-
-    /// The words of the name and description, apart from single Chinese characters and the shortest
-    /// others.
-    fn words(&self) -> BTreeSet<String> {
-        let text = format!("{} {}", spaced(&self.name), self.description);
-        words(&text)
-            .filter(|word| word.chars().count() >= 3)
-            .take(MAX_WORDS_PER_TOOL)
-            .collect()
-    }
-}
-
-/// `getOrderByID` and `get_order.by-id` as words.
-fn spaced(identifier: &str) -> String {
-    let letters: Vec<char> = identifier
-        .chars()
-        .map(|c| if c.is_alphanumeric() { c } else { ' ' })
-        .collect();
-    let mut spaced = String::new();
-    for (at, letter) in letters.iter().enumerate() {
-        let (before, after) = (at.checked_sub(1).map(|at| letters[at]), letters.get(at + 1));
-        let ends_acronym =
-            before.is_some_and(char::is_uppercase) && after.is_some_and(|c| c.is_lowercase());
-        if letter.is_uppercase() && (before.is_some_and(char::is_lowercase) || ends_acronym) {
-            spaced.push(' ');
-        }
-        spaced.push(*letter);
-    }
-    spaced
-}
-
-type Vector = Vec<f32>;
+/// Each text's vector.
+type Embeddings = HashMap<String, Vector>;
 
 /// An index of cards. All of its work blocks.
 pub(crate) struct Ranker {
     embedder: Arc<Embedder>,
     /// Each card's text, and each of its examples.
     index: SmallIndex<usize>,
-    /// Each card's words, as vectors that are shorter the more cards have the word.
-    words: Vec<Vec<Arc<Vector>>>,
-    /// The most texts that one card has in the index.
-    widest: usize,
+    /// Each card's keywords, as vectors that are shorter the more cards have the word.
+    keywords: Vec<Vec<Arc<Vector>>>,
+    max_texts_per_card: usize,
+}
+
+struct Scored {
+    position: usize,
+    score: f32,
 }
 
 impl Ranker {
@@ -117,40 +49,33 @@ impl Ranker {
     /// again.
     pub fn new(embedder: Arc<Embedder>, cards: &[Card], origin: &Path) -> Result<Self, Error> {
         let dimensions = embedder.dimensions();
-        let texts = cards.iter().flat_map(|card| {
-            card.views()
-                .into_iter()
-                .chain(card.words())
-                .chain(card.examples.clone())
-        });
-        let embedded = embed(&embedder, texts.collect(), origin)?;
-
-        let vector_of = |card: &Card| {
-            let views = card.views().map(|view| &embedded[&view][..]);
-            unit(weighted_sum(
-                dimensions,
-                views.into_iter().zip(VIEW_WEIGHTS),
-            ))
-        };
-        let vectors: Vec<Vector> = cards.iter().map(vector_of).collect();
-        let centre = Centre::of(dimensions, vectors.iter().map(Vec::as_slice));
-        let mut entries = Vec::new();
-        for (position, (card, vector)) in cards.iter().zip(&vectors).enumerate() {
-            entries.push((position, card.text(), centre.remove(vector)));
-            entries.extend(
-                card.examples
-                    .iter()
-                    .map(|text| (position, text.clone(), centre.remove(&embedded[text]))),
-            );
+        let mut texts = BTreeSet::new();
+        for card in cards {
+            texts.extend(views(card));
+            texts.extend(card.keywords());
+            texts.extend(card.examples.iter().cloned());
         }
+        let embeddings = embed(&embedder, texts, origin)?;
+
+        let vectors: Vec<Vector> = cards
+            .iter()
+            .map(|card| card_vector(card, &embeddings, dimensions))
+            .collect();
+        let centroid = Centroid::of(dimensions, vectors.iter());
+        let mut entries = Vec::new();
+        for (position, card) in cards.iter().enumerate() {
+            let vector = centroid.subtract_from(&vectors[position]);
+            entries.push((position, card.text(), vector));
+            for example in &card.examples {
+                let vector = centroid.subtract_from(&embeddings[example]);
+                entries.push((position, example.clone(), vector));
+            }
+        }
+        let max_examples = cards.iter().map(|card| card.examples.len()).max();
         Ok(Self {
             index: SmallIndex::new(embedder.dimensions(), entries)?,
-            words: telling_words(cards, &embedded, dimensions),
-            widest: cards
-                .iter()
-                .map(|card| card.examples.len() + 1)
-                .max()
-                .unwrap_or(1),
+            keywords: keyword_vectors(cards, &embeddings, dimensions),
+            max_texts_per_card: 1 + max_examples.unwrap_or(0),
             embedder,
         })
     }
@@ -162,45 +87,82 @@ impl Ranker {
         k: usize,
         allow: impl Fn(usize) -> bool,
     ) -> Result<Vec<usize>, Error> {
+        let card_count = self.keywords.len();
         let vector = self.embedder.embed_query(query)?;
-        let depth = CANDIDATES.max(k.min(self.words.len()) * self.widest);
+        let depth = CANDIDATES.max(k.min(card_count) * self.max_texts_per_card);
         let probe = self.embedder.probe(query, &vector, depth)?;
         let candidates = self.index.search(probe, |position| allow(*position))?;
         // Vectors count only as far as the embedder can read the request's script.
         let understood = self.embedder.understands(query);
-        let mut scored: Vec<(f32, usize)> = Vec::new();
+        let mut ranking = Vec::new();
         for (&position, found) in candidates {
-            let nearest_word = self.words[position]
+            let nearest_word = self.keywords[position]
                 .iter()
                 .map(|word| dot(word, &vector))
                 .fold(0.0, f32::max);
-            let meaning = found.cosine + NEAREST_WORD_WEIGHT * nearest_word;
-            scored.push((
-                understood * meaning + KEYWORD_WEIGHT * found.bm25 / rarest(self.words.len()),
-                position,
-            ));
+            let semantic = found.cosine + NEAREST_WORD_WEIGHT * nearest_word;
+            let lexical = KEYWORD_WEIGHT * found.bm25 / max_idf(card_count);
+            let score = understood * semantic + lexical;
+            ranking.push(Scored { position, score });
         }
-        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranking.sort_by(|a, b| b.score.total_cmp(&a.score));
         let mut seen = HashSet::new();
-        Ok(scored
+        Ok(ranking
             .into_iter()
-            .map(|(_, position)| position)
+            .map(|scored| scored.position)
             .filter(|position| seen.insert(*position))
             .take(k)
             .collect())
     }
 }
 
+/// The texts that make up a card's vector, in the order of [`VIEW_WEIGHTS`].
+fn views(card: &Card) -> [String; 3] {
+    [
+        card.description.clone(),
+        split_identifier(&card.name),
+        card.text(),
+    ]
+}
+
+fn card_vector(card: &Card, embeddings: &Embeddings, dimensions: usize) -> Vector {
+    let mut sum = vec![0.0; dimensions];
+    for (view, weight) in views(card).iter().zip(VIEW_WEIGHTS) {
+        add_scaled(&mut sum, &embeddings[view], weight);
+    }
+    normalize(sum)
+}
+
+fn keyword_vectors(
+    cards: &[Card],
+    embeddings: &Embeddings,
+    dimensions: usize,
+) -> Vec<Vec<Arc<Vector>>> {
+    let mut frequencies = BTreeMap::<String, f32>::new();
+    for word in cards.iter().flat_map(Card::keywords) {
+        *frequencies.entry(word).or_default() += 1.0;
+    }
+    let centroid = Centroid::of(dimensions, frequencies.keys().map(|word| &embeddings[word]));
+    let mut vectors = HashMap::new();
+    for (word, frequency) in frequencies {
+        let rarity = ((1.0 + cards.len() as f32) / frequency).ln() / max_idf(cards.len());
+        let direction = centroid.subtract_from(&embeddings[&word]);
+        vectors.insert(word, Arc::new(scaled(&direction, rarity.sqrt())));
+    }
+    let mut by_card = Vec::new();
+    for card in cards {
+        let keywords = card.keywords();
+        by_card.push(keywords.iter().map(|word| vectors[word].clone()).collect());
+    }
+    by_card
+}
+
 /// The inverse document frequency of a word that one card has.
-fn rarest(cards: usize) -> f32 {
+fn max_idf(cards: usize) -> f32 {
     (1.0 + cards as f32).ln()
 }
 
-fn embed(
-    embedder: &Embedder,
-    texts: BTreeSet<String>,
-    origin: &Path,
-) -> Result<HashMap<String, Vector>, Error> {
+fn embed(embedder: &Embedder, texts: BTreeSet<String>, origin: &Path) -> Result<Embeddings, Error> {
     // A server's fingerprint stays the same when it is given another model, which its vectors'
     // length may betray.
     let model = format!("{}/{}", embedder.fingerprint(), embedder.dimensions());
@@ -214,73 +176,4 @@ fn embed(
         embedder.embed_documents(batch)
     })?;
     Ok(texts.into_iter().zip(vectors).collect())
-}
-
-fn telling_words(
-    cards: &[Card],
-    embedded: &HashMap<String, Vector>,
-    dimensions: usize,
-) -> Vec<Vec<Arc<Vector>>> {
-    let mut users = BTreeMap::<String, f32>::new();
-    cards
-        .iter()
-        .flat_map(Card::words)
-        .for_each(|word| *users.entry(word).or_default() += 1.0);
-    let centre = Centre::of(dimensions, users.keys().map(|word| &embedded[word][..]));
-    let weighted = |(word, users): (&String, &f32)| {
-        let rarity = ((1.0 + cards.len() as f32) / users).ln() / rarest(cards.len());
-        (
-            word.clone(),
-            Arc::new(weighted_sum(
-                dimensions,
-                [(&centre.remove(&embedded[word])[..], rarity.sqrt())],
-            )),
-        )
-    };
-    let vectors: HashMap<String, Arc<Vector>> = users.iter().map(weighted).collect();
-    cards
-        .iter()
-        .map(|card| {
-            card.words()
-                .iter()
-                .map(|word| vectors[word].clone())
-                .collect()
-        })
-        .collect()
-}
-
-/// What a set of vectors has in common. Without it, a vague tool is no longer near to every
-/// request.
-struct Centre(Vector);
-
-impl Centre {
-    fn of<'a>(dimensions: usize, vectors: impl ExactSizeIterator<Item = &'a [f32]>) -> Self {
-        let share = 1.0 / (vectors.len() as f32 + MEAN_DAMPING);
-        Self(weighted_sum(
-            dimensions,
-            vectors.map(|vector| (vector, share)),
-        ))
-    }
-
-    fn remove(&self, vector: &[f32]) -> Vector {
-        unit(weighted_sum(vector.len(), [(vector, 1.0), (&self.0, -1.0)]))
-    }
-}
-
-fn weighted_sum<'a>(
-    dimensions: usize,
-    terms: impl IntoIterator<Item = (&'a [f32], f32)>,
-) -> Vector {
-    let mut sum = vec![0.0; dimensions];
-    for (vector, weight) in terms {
-        sum.iter_mut()
-            .zip(vector)
-            .for_each(|(sum, value)| *sum += weight * value);
-    }
-    sum
-}
-
-fn unit(vector: Vector) -> Vector {
-    let length = dot(&vector, &vector).sqrt().max(f32::EPSILON);
-    vector.into_iter().map(|value| value / length).collect()
 }

@@ -1,11 +1,9 @@
 //! Cuts JSON to a token budget, keeping it valid and noting what is left out.
 
-use std::io;
+use serde_json::{Map, Value, json};
 
-use serde::Serialize;
-use serde_json::{Map, Value};
-
-use crate::Cut;
+use crate::json::size_within;
+use crate::outcome::Cut;
 
 /// No result is given more bytes than this for each token, which bounds the text that is ever
 /// tokenized.
@@ -15,6 +13,8 @@ const MAX_BYTES_PER_TOKEN: usize = 8;
 const PIECE_BYTES: usize = 4096;
 /// A field that would get less room than this is left out instead.
 const MIN_FIELD_BYTES: usize = 48;
+/// Each round aims a little short of the budget, so that two or three rounds are enough.
+const TARGET_PERCENT: usize = 97;
 
 /// The number of `o200k_base` tokens. The first call loads the vocabulary.
 pub(crate) fn count_tokens(mut text: &str) -> usize {
@@ -28,27 +28,6 @@ pub(crate) fn count_tokens(mut text: &str) -> usize {
     tokens
 }
 
-/// The value's size as JSON, unless that is over `limit`. It takes no longer than `limit` allows.
-pub(crate) fn size_within(value: &(impl Serialize + ?Sized), limit: usize) -> Option<usize> {
-    struct Room(usize);
-    impl io::Write for Room {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 = self
-                .0
-                .checked_sub(bytes.len())
-                .ok_or(io::ErrorKind::StorageFull)?;
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut room = Room(limit);
-    serde_json::to_writer(&mut room, value)
-        .ok()
-        .map(|()| limit - room.0)
-}
-
 /// As much of `value` as fits in `max_tokens`, together with the notes on what was cut.
 pub(crate) fn fit(value: &Value, max_tokens: usize) -> (Value, Vec<Cut>) {
     let mut room = max_tokens * MAX_BYTES_PER_TOKEN;
@@ -56,17 +35,14 @@ pub(crate) fn fit(value: &Value, max_tokens: usize) -> (Value, Vec<Cut>) {
         let mut cuts = Vec::new();
         let kept = shorten(value, room, "data", &mut cuts);
         let text = kept.to_string();
-        let notes = if cuts.is_empty() {
-            0
-        } else {
-            count_tokens(&serde_json::json!(cuts).to_string())
-        };
-        let tokens = count_tokens(&text) + notes;
+        let mut tokens = count_tokens(&text);
+        if !cuts.is_empty() {
+            tokens += count_tokens(&json!(cuts).to_string());
+        }
         if tokens <= max_tokens || room == 0 {
             return (kept, cuts);
         }
-        // Aim a little short, so that two or three rounds are enough.
-        room = room.min(text.len()) * max_tokens / tokens * 97 / 100;
+        room = room.min(text.len()) * max_tokens / tokens * TARGET_PERCENT / 100;
     }
 }
 
@@ -75,92 +51,104 @@ fn shorten(value: &Value, room: usize, path: &str, cuts: &mut Vec<Cut>) -> Value
     if size_within(value, room).is_some() {
         return value.clone();
     }
-    let (kept, shown, total, unit) = match value {
+    match value {
         Value::String(text) => {
             let start = &text[..text.floor_char_boundary(room)];
+            let shown = start.chars().count();
+            cuts.extend(cut(path, shown, text.chars().count(), "characters"));
             let ellipsis = if start.len() < text.len() { "…" } else { "" };
-            (
-                format!("{start}{ellipsis}").into(),
-                start.chars().count(),
-                text.chars().count(),
-                "characters",
-            )
+            format!("{start}{ellipsis}").into()
         }
         Value::Array(items) => {
-            let kept = first_items(items, room, path, cuts);
-            let shown = kept.len();
-            (kept.into(), shown, items.len(), "items")
+            let kept = shorten_array(items, room, path, cuts);
+            cuts.extend(cut(path, kept.len(), items.len(), "items"));
+            kept.into()
         }
         Value::Object(fields) => {
-            let kept = share_among_fields(fields, room, path, cuts);
-            let shown = kept.len();
-            (kept.into(), shown, fields.len(), "fields")
+            let kept = shorten_object(fields, room, path, cuts);
+            cuts.extend(cut(path, kept.len(), fields.len(), "fields"));
+            kept.into()
         }
-        scalar => return scalar.clone(),
-    };
-    if shown < total {
-        cuts.push(Cut {
-            path: path.to_owned(),
-            shown,
-            total,
-            unit: unit.to_owned(),
-        });
+        scalar => scalar.clone(),
+    }
+}
+
+/// A note, if anything is left out.
+fn cut(path: &str, shown: usize, total: usize, unit: &str) -> Option<Cut> {
+    (shown < total).then(|| Cut {
+        path: path.to_owned(),
+        shown,
+        total,
+        unit: unit.to_owned(),
+    })
+}
+
+/// Whole items from the start, or a part of the first if not even that fits.
+fn shorten_array(items: &[Value], room: usize, path: &str, cuts: &mut Vec<Cut>) -> Vec<Value> {
+    let mut kept = Vec::new();
+    let mut left = room;
+    for item in items {
+        let Some(size) = size_within(item, left) else {
+            break;
+        };
+        left = left.saturating_sub(size + ",".len());
+        kept.push(item.clone());
+    }
+    if kept.is_empty()
+        && room >= MIN_FIELD_BYTES
+        && let Some(first) = items.first()
+    {
+        kept.push(shorten(
+            first,
+            room - "[]".len(),
+            &format!("{path}[0]"),
+            cuts,
+        ));
     }
     kept
 }
 
-/// Whole items from the start, or a part of the first if not even that fits.
-fn first_items(items: &[Value], room: usize, path: &str, cuts: &mut Vec<Cut>) -> Vec<Value> {
-    let mut left = room;
-    let fitting = items.iter().map_while(|item| {
-        left = left.saturating_sub(size_within(item, left)? + 1);
-        Some(item.clone())
-    });
-    match (fitting.collect::<Vec<_>>(), items.first()) {
-        (whole, Some(first)) if whole.is_empty() && room >= MIN_FIELD_BYTES => {
-            vec![shorten(first, room - 2, &format!("{path}[0]"), cuts)]
-        }
-        (whole, _) => whole,
-    }
-}
-
 /// Small fields stay whole, such as a total or a cursor after a long list, and large ones share
 /// what room is left.
-fn share_among_fields(
+fn shorten_object(
     fields: &Map<String, Value>,
     room: usize,
     path: &str,
     cuts: &mut Vec<Cut>,
 ) -> Map<String, Value> {
-    let (mut reserved, mut left) = (0, room);
-    let mut chosen = Vec::new();
+    let mut reserved = 0;
+    let mut room_for_values = room;
+    let mut sizes = Vec::new();
     for (name, value) in fields {
-        let (label, size) = (
-            name.len() + r#""":,"#.len(),
-            size_within(value, room).unwrap_or(room + 1),
-        );
-        reserved += label + size.min(MIN_FIELD_BYTES);
+        let name_bytes = name.len() + r#""":,"#.len();
+        let size = size_within(value, room).unwrap_or(room + 1);
+        reserved += name_bytes + size.min(MIN_FIELD_BYTES);
         if reserved > room {
             break;
         }
-        left -= label;
-        chosen.push((name, value, size));
+        room_for_values -= name_bytes;
+        sizes.push(size);
     }
-    let mut sizes: Vec<usize> = chosen.iter().map(|(.., size)| *size).collect();
+    let count = sizes.len();
+    let share = fair_share(sizes, room_for_values);
+    let mut kept = Map::new();
+    for (name, value) in fields.iter().take(count) {
+        let value = shorten(value, share, &format!("{path}.{name}"), cuts);
+        kept.insert(name.clone(), value);
+    }
+    kept
+}
+
+/// The room for each large value, once the values that are smaller than that have had theirs.
+fn fair_share(mut sizes: Vec<usize>, mut room: usize) -> usize {
     sizes.sort_unstable();
-    let mut share = left;
-    for (settled, size) in sizes.iter().enumerate() {
-        share = left / (sizes.len() - settled);
+    let mut share = room;
+    for (index, size) in sizes.iter().enumerate() {
+        share = room / (sizes.len() - index);
         if *size > share {
             break;
         }
-        left -= size;
+        room -= size;
     }
-    let shortened = |(name, value, _): (&String, _, _)| {
-        (
-            name.clone(),
-            shorten(value, share, &format!("{path}.{name}"), cuts),
-        )
-    };
-    chosen.into_iter().map(shortened).collect()
+    share
 }

@@ -1,10 +1,11 @@
-//! A whitelist of fields, and their new names.
+//! An allowlist of fields, and their new names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::descriptor::{Flaw, ensure, policy::ResultPolicy};
+use crate::descriptor::policy::ResultPolicy;
+use crate::descriptor::{DescriptorError, ensure};
 
 /// The fields in which APIs explain a refusal.
 const EXPLANATIONS: [&str; 7] = [
@@ -13,78 +14,85 @@ const EXPLANATIONS: [&str; 7] = [
 
 /// The rule for one value. A list's rule applies to each of its items.
 #[derive(Debug, Default)]
-pub(crate) struct Fields {
+pub(crate) struct FieldFilter {
     /// Whether only `children` are kept.
-    closed: bool,
-    children: HashMap<String, Fields>,
+    is_allowlist: bool,
+    children: HashMap<String, FieldFilter>,
     new_name: Option<String>,
 }
 
-impl Fields {
-    pub fn new(policy: &ResultPolicy) -> Result<Self, Flaw> {
+impl FieldFilter {
+    pub fn new(policy: &ResultPolicy) -> Result<Self, DescriptorError> {
         let mut root = Self::default();
         for path in &policy.fields {
-            path.split('.').fold(&mut root, |rule, name| {
-                rule.closed = true;
-                rule.children.entry(name.to_owned()).or_default()
-            });
+            root.keep(path);
         }
         for (path, new_name) in &policy.rename {
-            let mut rule = &mut root;
-            for name in path.split('.') {
-                let is_kept = !rule.closed || rule.children.contains_key(name);
-                ensure(
-                    is_kept,
-                    "result/rename",
-                    format!("`{path}` is renamed, but `fields` does not keep it"),
-                )?;
-                rule = rule.children.entry(name.to_owned()).or_default();
-            }
-            rule.new_name = Some(new_name.clone());
+            root.rename(path, new_name)?;
         }
         root.ensure_distinct_names()?;
         Ok(root)
     }
 
-    fn ensure_distinct_names(&self) -> Result<(), Flaw> {
-        let mut names = std::collections::HashSet::new();
-        self.children.iter().try_for_each(|(name, rule)| {
+    fn keep(&mut self, path: &str) {
+        let mut rule = self;
+        for name in path.split('.') {
+            rule.is_allowlist = true;
+            rule = rule.children.entry(name.to_owned()).or_default();
+        }
+    }
+
+    fn rename(&mut self, path: &str, new_name: &str) -> Result<(), DescriptorError> {
+        let mut rule = self;
+        for name in path.split('.') {
+            let is_kept = !rule.is_allowlist || rule.children.contains_key(name);
+            let cause = format!("`{path}` is renamed, but `fields` does not keep it");
+            ensure(is_kept, "result/rename", cause)?;
+            rule = rule.children.entry(name.to_owned()).or_default();
+        }
+        rule.new_name = Some(new_name.to_owned());
+        Ok(())
+    }
+
+    fn ensure_distinct_names(&self) -> Result<(), DescriptorError> {
+        let mut names = HashSet::new();
+        for (name, rule) in &self.children {
             let name = rule.new_name.as_ref().unwrap_or(name);
-            ensure(
-                names.insert(name),
-                "result/rename",
-                format!("two fields would be named `{name}`"),
-            )?;
-            rule.ensure_distinct_names()
-        })
+            let cause = format!("two fields would be named `{name}`");
+            ensure(names.insert(name), "result/rename", cause)?;
+            rule.ensure_distinct_names()?;
+        }
+        Ok(())
     }
 
     /// Whether a reply must have fields to be of any use.
-    pub fn is_whitelist(&self) -> bool {
-        self.closed
+    pub fn is_allowlist(&self) -> bool {
+        self.is_allowlist
     }
 
     pub fn apply(&self, value: Value) -> Value {
+        if self.children.is_empty() {
+            return value;
+        }
         match value {
-            _ if self.children.is_empty() => value,
             Value::Array(items) => items.into_iter().map(|item| self.apply(item)).collect(),
-            Value::Object(fields) => {
-                let kept =
-                    fields
-                        .into_iter()
-                        .filter_map(|(name, value)| match self.children.get(&name) {
-                            Some(rule) => {
-                                Some((rule.new_name.clone().unwrap_or(name), rule.apply(value)))
-                            }
-                            None if self.closed || self.is_new_name(&name) => None,
-                            None => Some((name, value)),
-                        });
-                Value::Object(kept.collect())
-            }
+            Value::Object(fields) => self.apply_to_object(fields).into(),
             // Text where fields were expected could hold anything.
-            _ if self.closed => Value::Null,
+            _ if self.is_allowlist => Value::Null,
             _ => value,
         }
+    }
+
+    fn apply_to_object(&self, fields: Map<String, Value>) -> Map<String, Value> {
+        let mut kept = Map::new();
+        for (name, value) in fields {
+            if let Some(rule) = self.children.get(&name) {
+                kept.insert(rule.new_name.clone().unwrap_or(name), rule.apply(value));
+            } else if !self.is_allowlist && !self.is_new_name(&name) {
+                kept.insert(name, value);
+            }
+        }
+        kept
     }
 
     fn is_new_name(&self, name: &str) -> bool {
@@ -93,15 +101,18 @@ impl Fields {
             .any(|rule| rule.new_name.as_deref() == Some(name))
     }
 
-    /// Under a whitelist a refusal keeps only its explanation, since it may carry the whole record.
+    /// Under an allowlist a refusal keeps only its explanation, since it may carry the whole
+    /// record.
     pub fn apply_to_refusal(&self, details: &mut Value) {
         match details {
-            Value::Object(fields) if self.closed => {
-                fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str()))
+            Value::Object(fields) if self.is_allowlist => {
+                fields.retain(|name, _| EXPLANATIONS.contains(&name.as_str()));
             }
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| self.apply_to_refusal(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.apply_to_refusal(item);
+                }
+            }
             _ => {}
         }
     }

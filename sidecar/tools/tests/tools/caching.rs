@@ -1,26 +1,31 @@
 //! The result cache. The semantic tests use the default embedder, which is downloaded once.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures::future::join_all;
 use serde_json::json;
-use signalbox_tools::{CacheUse, Status};
-use tokio::{
-    sync::Semaphore,
-    time::{advance, pause, resume},
-};
+use signalbox_tools::CacheUse::{Miss, Similar};
+use signalbox_tools::Status;
+use tokio::sync::Semaphore;
+use tokio::time::{advance, pause, resume};
 
 use crate::support::{Backend, Project, Running, caller, start};
 
 fn cached(url: &str, cache: &str) -> String {
     let parameters = "parameters: {type: object, properties: {q: {}, page: {}}}";
     format!(
-        "name: t\n{parameters}\nidempotent: true\nretries: 0\nhttp: {{url: '{url}'}}\ncache: {{ttl_s: 60, {cache}}}"
+        "name: t\n\
+         {parameters}\n\
+         idempotent: true\n\
+         retries: 0\n\
+         http: {{url: '{url}'}}\n\
+         cache: {{ttl_s: 60, {cache}}}"
     )
 }
 
-async fn skip(seconds: u64) {
+async fn advance_clock(seconds: u64) {
     pause();
     advance(Duration::from_secs(seconds)).await;
     resume();
@@ -40,20 +45,14 @@ async fn results_are_kept_by_tenant_and_arguments_until_they_expire() {
     assert_eq!(ask("acme", "bob", json!({"page": 2, "q": 1})).await, 0);
     assert_eq!(ask("acme", "ann", json!({"q": "1", "page": 2})).await, 1);
     assert_eq!(ask("globex", "ann", json!({"q": 1, "page": 2})).await, 2);
-    tools
-        .executor
-        .reload(tools.project.load().unwrap())
-        .unwrap();
+    tools.reload();
     assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 0);
-    skip(61).await;
+    advance_clock(61).await;
     assert_eq!(ask("acme", "ann", json!({"q": 1, "page": 2})).await, 3);
     tools
         .project
         .write(0, &cached(&format!("{}/v2", backend.url), ""));
-    tools
-        .executor
-        .reload(tools.project.load().unwrap())
-        .unwrap();
+    tools.reload();
     assert_eq!(
         ask("acme", "ann", json!({"q": 1, "page": 2})).await,
         4,
@@ -70,18 +69,13 @@ async fn users_are_kept_apart_when_the_tool_knows_them() {
     ] {
         let tools = start(&[descriptor]);
         let ann = tools.call_as(&caller("acme", "ann"), "t", json!({})).await;
-        assert_ne!(
-            tools
-                .call_as(&caller("acme", "bob"), "t", json!({}))
-                .await
-                .data,
-            ann.data
-        );
+        let outcome = tools.call_as(&caller("acme", "bob"), "t", json!({})).await;
+        assert_ne!(outcome.data, ann.data);
     }
 }
 
 #[tokio::test]
-async fn concurrent_misses_share_one_flight() {
+async fn concurrent_misses_share_one_request() {
     let backend = Backend::counting().await;
     let tools = start(&[cached(&backend.url, "")]);
     let outcomes = join_all((0..50).map(|_| tools.call("t", json!({})))).await;
@@ -92,28 +86,26 @@ async fn concurrent_misses_share_one_flight() {
 #[tokio::test]
 async fn an_expired_result_is_served_marked_stale_only_while_the_tool_is_down() {
     let codes = [200, 503, 404, 503];
-    let backend = Backend::start(move |seen| {
+    let backend = Backend::start(move |request| {
         std::future::ready((
-            StatusCode::from_u16(codes[seen.number]).unwrap(),
+            StatusCode::from_u16(codes[request.number]).unwrap(),
             axum::Json(7),
         ))
     })
     .await;
     let tools = start(&[cached(&backend.url, "stale_s: 100")]);
     assert!(!tools.call("t", json!({})).await.meta.stale);
-    skip(90).await;
+    advance_clock(90).await;
     let stale = tools.call("t", json!({})).await.for_model();
-    assert_eq!(
-        (&stale["data"], &stale["meta"]["stale"]),
-        (&json!(7), &json!(true))
-    );
+    assert_eq!(stale["data"], json!(7));
+    assert_eq!(stale["meta"]["stale"], json!(true));
     assert!(stale["meta"]["age_s"].as_u64() >= Some(90));
     assert_eq!(tools.call("t", json!({})).await.status, Status::NotFound);
-    skip(90).await;
+    advance_clock(90).await;
     assert_eq!(tools.call("t", json!({})).await.status, Status::Unavailable);
 }
 
-async fn semantic(backend: &Backend, verify: u8) -> Running {
+async fn semantic_tool(backend: &Backend, verify: u8) -> Running {
     let tools = start(&[cached(
         &backend.url,
         &format!("semantic: {{argument: q, verify: {verify}}}"),
@@ -125,84 +117,63 @@ async fn semantic(backend: &Backend, verify: u8) -> Running {
 #[tokio::test]
 async fn a_rewording_matches_but_another_number_tenant_or_argument_does_not() {
     let backend = Backend::counting().await;
-    let tools = semantic(&backend, 0).await;
-    let ask = async |tenant, q, page| {
-        tools
-            .call_as(&caller(tenant, "u"), "t", json!({"q": q, "page": page}))
-            .await
-            .meta
-            .cache
-    };
-    assert_eq!(
-        ask("acme", "How do I cancel order 12345678?", 1).await,
-        Some(CacheUse::Miss)
-    );
-    assert_eq!(
-        ask("acme", "how can I cancel order 12345678", 1).await,
-        Some(CacheUse::Similar)
-    );
-    assert_eq!(
-        ask("acme", "How do I cancel order 12345679?", 1).await,
-        Some(CacheUse::Miss)
-    );
-    assert_eq!(
-        ask("acme", "Who packed order 12345678?", 1).await,
-        Some(CacheUse::Miss)
-    );
-    assert_eq!(
-        ask("acme", "how can I cancel order 12345678", 2).await,
-        Some(CacheUse::Miss)
-    );
-    assert_eq!(
-        ask("globex", "how can I cancel order 12345678", 1).await,
-        Some(CacheUse::Miss)
-    );
-    // The default embedder reads no Chinese, so to it these are the same.
-    assert_eq!(ask("acme", "退款", 1).await, Some(CacheUse::Miss));
-    assert_eq!(ask("acme", "换货", 1).await, Some(CacheUse::Miss));
+    let tools = semantic_tool(&backend, 0).await;
+    let cases = [
+        ("acme", "How do I cancel order 12345678?", 1, Miss),
+        ("acme", "how can I cancel order 12345678", 1, Similar),
+        ("acme", "How do I cancel order 12345679?", 1, Miss),
+        ("acme", "Who packed order 12345678?", 1, Miss),
+        ("acme", "how can I cancel order 12345678", 2, Miss),
+        ("globex", "how can I cancel order 12345678", 1, Miss),
+        // The default embedder reads no Chinese, so to it these are the same.
+        ("acme", "退款", 1, Miss),
+        ("acme", "换货", 1, Miss),
+    ];
+    for (tenant, q, page, expected) in cases {
+        let arguments = json!({"q": q, "page": page});
+        let outcome = tools.call_as(&caller(tenant, "u"), "t", arguments).await;
+        assert_eq!(outcome.meta.cache, Some(expected), "{tenant}: {q}");
+    }
 }
 
 #[tokio::test]
 async fn a_match_that_a_real_call_contradicts_tightens_the_threshold() {
     let backend = Backend::counting().await;
-    let tools = semantic(&backend, 1).await;
-    let disagreements = || {
-        let families = prometheus::gather();
-        let checks = families
-            .iter()
-            .filter(|family| family.name() == "signalbox_tool_semantic_checks_total");
-        checks
-            .flat_map(|family| family.get_metric())
-            .map(|metric| metric.get_counter().get_value())
-            .sum::<f64>()
-    };
+    let tools = semantic_tool(&backend, 1).await;
     for page in 0..3 {
         for q in ["How do I reset my password?", "how can I reset my password"] {
-            assert!(
-                !tools
-                    .call("t", json!({"q": q, "page": page}))
-                    .await
-                    .meta
-                    .cached
-            );
+            let outcome = tools.call("t", json!({"q": q, "page": page})).await;
+            assert!(!outcome.meta.cached);
         }
         assert_eq!(
-            disagreements(),
+            semantic_checks(),
             1.0,
             "after the first disagreement, this pair no longer matches"
         );
     }
 }
 
+/// How many semantic matches have been checked against a real call.
+fn semantic_checks() -> f64 {
+    let families = prometheus::gather();
+    let checks = families
+        .iter()
+        .filter(|family| family.name() == "signalbox_tool_semantic_checks_total");
+    checks
+        .flat_map(|family| family.get_metric())
+        .map(|metric| metric.get_counter().get_value())
+        .sum::<f64>()
+}
+
 #[tokio::test]
 async fn an_embedder_that_hangs_costs_misses_and_a_bounded_number_of_threads() {
     let gate = Arc::new(Semaphore::new(0));
     let held = gate.clone();
-    let embedder = Backend::start(move |seen| {
+    let embedder = Backend::start(move |request| {
         let held = held.clone();
         async move {
             let _ = held.acquire().await;
-            seen.embeddings()
+            request.embeddings()
         }
     })
     .await;
@@ -220,7 +191,7 @@ async fn an_embedder_that_hangs_costs_misses_and_a_bounded_number_of_threads() {
     assert!(
         outcomes
             .iter()
-            .all(|outcome| outcome.is_ok() && outcome.meta.cache == Some(CacheUse::Miss))
+            .all(|outcome| outcome.is_ok() && outcome.meta.cache == Some(Miss))
     );
     assert!((1..=16).contains(&asked), "{asked}");
 }

@@ -9,38 +9,92 @@ const HTTP: &str = "http: {url: 'http://127.0.0.1/'}";
 const TAKES_ID: &str =
     "parameters: {type: object, properties: {id: {type: string}}, required: [id]}";
 
+/// Checks that a descriptor with these lines after its name is refused at the first of them.
+#[track_caller]
+fn assert_refused(lines: &[&str], cause: &str) {
+    let descriptor = format!("name: t\n{}", lines.join("\n"));
+    let error = Project::new("", &[descriptor])
+        .load()
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains("0.yaml:2: "), "{error}");
+    assert!(error.contains(cause), "{error}");
+}
+
 #[test]
-fn a_bad_descriptor_is_refused_with_its_file_and_line() {
-    let cases = [
-        (format!("timeout_ms: 30001\n{HTTP}"), "from 1 to 30000"),
-        (format!("timeout: 5\n{HTTP}"), "nearest valid name is `timeout_ms`"),
-        (format!("cache: {{ttl_s: 5}}\n{HTTP}"), "idempotent"),
-        (format!("fallback: absent\n{HTTP}"), "unknown tool `absent`"),
-        (format!("credential: crm\n{HTTP}"), "unknown credential"),
-        (format!("result: {{fields: [a], rename: {{b: c}}}}\n{HTTP}"), "does not keep it"),
-        (format!("parameters: {{type: object, properties: {{a: {{type: text}}}}}}\n{HTTP}"), "bad schema"),
-        (format!("http: {{url: 'http://{{id}}/x'}}\n{TAKES_ID}"), "host"),
-        (format!("http: {{url: 'http://127.0.0.1{{id}}'}}\n{TAKES_ID}"), "host"),
-        (format!("http: {{url: 'http://127.0.0.1/{{ib}}'}}\n{TAKES_ID}"), "nearest valid name is `id`"),
-        (format!("http: {{url: 'http://127.0.0.1/', headers: {{Host: '{{id}}'}}}}\n{TAKES_ID}"), "`host` header"),
-        ("http: {url: 'http://127.0.0.1/', headers: {K: '{$credential}'}}".into(), "needs `credential:`"),
-        ("http: {url: 'http://127.0.0.1/', query: {q: '{$user} {a}'}}\nparameters: {type: object, properties: {a: {}}}".into(), "optional"),
-        (format!("process: {{command: ['{{id}}']}}\n{TAKES_ID}"), "program"),
-        (format!("process: {{command: [sh, -c, 'echo {{id}}']}}\n{TAKES_ID}"), "run as code"),
-        (format!("sql: {{sqlite: a.db, query: 'SELECT {{id}}'}}\n{TAKES_ID}"), "write `:id`"),
-        ("sql: {sqlite: a.db, query: 'SELECT 1'}\nbind: {owner: user}".into(), "`:owner` is not used"),
-        ("sql: {postgres: 'postgres://u:secret@127.0.0.1/d', query: 'SELECT 1'}".into(), "no password"),
-    ];
-    for (rest, cause) in cases {
-        let error = Project::new("", &[format!("name: t\n{rest}")])
-            .load()
-            .unwrap_err()
-            .to_string();
-        assert!(
-            error.contains("0.yaml:2: ") && error.contains(cause),
-            "{rest}\n{error}"
-        );
-    }
+fn a_bad_setting_is_refused_with_its_file_and_line() {
+    assert_refused(&["timeout_ms: 30001", HTTP], "from 1 to 30000");
+    assert_refused(&["timeout: 5", HTTP], "nearest valid name is `timeout_ms`");
+    assert_refused(&["cache: {ttl_s: 5}", HTTP], "idempotent");
+    assert_refused(&["fallback: absent", HTTP], "unknown tool `absent`");
+    assert_refused(&["credential: crm", HTTP], "unknown credential");
+    assert_refused(
+        &["result: {fields: [a], rename: {b: c}}", HTTP],
+        "does not keep it",
+    );
+    assert_refused(
+        &[
+            "parameters: {type: object, properties: {a: {type: text}}}",
+            HTTP,
+        ],
+        "bad schema",
+    );
+}
+
+#[test]
+fn an_unsafe_http_placeholder_is_refused() {
+    assert_refused(&["http: {url: 'http://{id}/x'}", TAKES_ID], "host");
+    assert_refused(&["http: {url: 'http://127.0.0.1{id}'}", TAKES_ID], "host");
+    assert_refused(
+        &["http: {url: 'http://127.0.0.1/{ib}'}", TAKES_ID],
+        "nearest valid name is `id`",
+    );
+    assert_refused(
+        &[
+            "http: {url: 'http://127.0.0.1/', headers: {Host: '{id}'}}",
+            TAKES_ID,
+        ],
+        "`host` header",
+    );
+    assert_refused(
+        &["http: {url: 'http://127.0.0.1/', headers: {K: '{$credential}'}}"],
+        "needs `credential:`",
+    );
+    assert_refused(
+        &[
+            "http: {url: 'http://127.0.0.1/', query: {q: '{$user} {a}'}}",
+            "parameters: {type: object, properties: {a: {}}}",
+        ],
+        "optional",
+    );
+}
+
+#[test]
+fn a_command_that_would_run_an_argument_is_refused() {
+    assert_refused(&["process: {command: ['{id}']}", TAKES_ID], "program");
+    assert_refused(
+        &["process: {command: [sh, -c, 'echo {id}']}", TAKES_ID],
+        "run as code",
+    );
+}
+
+#[test]
+fn an_unsafe_sql_section_is_refused() {
+    assert_refused(
+        &["sql: {sqlite: a.db, query: 'SELECT {id}'}", TAKES_ID],
+        "write `:id`",
+    );
+    assert_refused(
+        &[
+            "sql: {sqlite: a.db, query: 'SELECT 1'}",
+            "bind: {owner: user}",
+        ],
+        "`:owner` is not used",
+    );
+    assert_refused(
+        &["sql: {postgres: 'postgres://u:secret@127.0.0.1/d', query: 'SELECT 1'}"],
+        "no password",
+    );
 }
 
 #[test]
@@ -74,7 +128,11 @@ fn a_mounted_config_map_is_read_once() {
 fn warnings_ask_for_guidance_and_name_tools_that_read_alike() {
     let tool = |name: &str, summary: &str, not: &str| {
         format!(
-            "name: {name}\nsummary: {summary}\nwhen_to_use: The user asks.\nwhen_not_to_use: '{not}'\n{HTTP}"
+            "name: {name}\n\
+             summary: {summary}\n\
+             when_to_use: The user asks.\n\
+             when_not_to_use: '{not}'\n\
+             {HTTP}"
         )
     };
     let warnings = |pointer: &str| {
@@ -99,12 +157,24 @@ fn warnings_ask_for_guidance_and_name_tools_that_read_alike() {
 #[tokio::test]
 async fn each_problem_says_which_argument_what_was_sent_what_is_expected_and_what_to_do() {
     let backend = Backend::counting().await;
+    let parameters = json!({
+        "type": "object",
+        "required": ["city"],
+        "properties": {
+            "city": {"type": "string", "description": "Where to"},
+            "seats": {"type": "integer", "maximum": 9},
+            "trip": {
+                "type": "object",
+                "properties": {
+                    "class": {"enum": ["first", "second"]},
+                    "day": {"type": "string", "format": "date"},
+                },
+            },
+        },
+    });
+    let url = &backend.url;
     let tools = start(&[format!(
-        "name: book\nhttp: {{url: '{}'}}\nparameters:\n  type: object\n  required: [city]\n  properties:
-    city: {{type: string, description: Where to}}
-    seats: {{type: integer, maximum: 9}}
-    trip: {{type: object, properties: {{class: {{enum: [first, second]}}, day: {{type: string, format: date}}}}}}",
-        backend.url
+        "name: book\nhttp: {{url: '{url}'}}\nparameters: {parameters}"
     )]);
     let outcome = tools
         .call(
@@ -146,10 +216,8 @@ async fn each_problem_says_which_argument_what_was_sent_what_is_expected_and_wha
             .iter()
             .find(|problem| problem["argument"] == argument)
             .expect(argument);
-        assert_eq!(
-            (&problem["sent"], &problem["expected"]),
-            (&sent, &json!(expected))
-        );
+        assert_eq!(problem["sent"], sent);
+        assert_eq!(problem["expected"], json!(expected));
         assert!(problem["fix"].as_str().unwrap().contains(fix), "{problem}");
     }
     for arguments in [
@@ -176,59 +244,43 @@ async fn each_problem_says_which_argument_what_was_sent_what_is_expected_and_wha
 async fn the_model_neither_sees_nor_sets_what_is_bound() {
     let backend = Backend::counting().await;
     let tools = start(&[format!(
-        "name: orders\nbind: {{customer: user}}\nhttp: {{url: '{}/o', headers: {{X-Org: '{{$tenant}}'}}}}
-parameters: {{type: object, properties: {{customer: {{type: string}}}}, required: [customer], additionalProperties: true}}",
+        "name: orders\n\
+         bind: {{customer: user}}\n\
+         http: {{url: '{}/o', headers: {{X-Org: '{{$tenant}}'}}}}\n\
+         parameters: {{type: object, properties: {{customer: {{type: string}}}}, \
+         required: [customer], additionalProperties: true}}",
         backend.url
     )]);
-    assert!(
-        !tools
-            .executor
-            .registry()
-            .get("orders")
-            .unwrap()
-            .definition()
-            .to_string()
-            .contains("customer")
-    );
+    let registry = tools.executor.registry();
+    let definition = registry.get("orders").unwrap().definition();
+    assert!(!definition.to_string().contains("customer"));
     let ann = caller("acme", "ann");
     for name in ["customer", "Customer"] {
-        assert_eq!(
-            tools
-                .call_as(&ann, "orders", json!({name: "bob"}))
-                .await
-                .status,
-            Status::InvalidArguments
-        );
+        let outcome = tools.call_as(&ann, "orders", json!({name: "bob"})).await;
+        assert_eq!(outcome.status, Status::InvalidArguments);
     }
     assert_eq!(tools.call("orders", json!({})).await.status, Status::Denied);
-    assert_eq!(
-        tools
-            .call_as(&ann.narrowed_to(["other"]), "orders", json!({}))
-            .await
-            .status,
-        Status::Denied
-    );
+    let outcome = tools
+        .call_as(&ann.narrowed_to(["other"]), "orders", json!({}))
+        .await;
+    assert_eq!(outcome.status, Status::Denied);
     assert_eq!(backend.count(), 0);
     assert!(tools.call_as(&ann, "orders", json!({})).await.is_ok());
-    assert_eq!(
-        (&*backend.last().uri, backend.last().header("x-org")),
-        ("/o?customer=ann", "acme")
-    );
+    assert_eq!(backend.last().uri, "/o?customer=ann");
+    assert_eq!(backend.last().header("x-org"), "acme");
 }
 
 #[test]
-fn a_call_can_be_checked_and_rehearsed_without_making_it() {
+fn a_call_can_be_checked_and_dry_run_without_making_it() {
     let cases = "tests: [{arguments: {id: x}, status: not_found}, {arguments: {id: y}, data: 7}]";
     let tools = [
         format!("name: t\n{TAKES_ID}\n{HTTP}\n{cases}"),
         format!("name: waived\nconfirm: false\n{HTTP}"),
     ];
     let registry = Project::new("", &tools).load().unwrap();
-    let (tool, anyone, pending) = (
-        registry.get("t").unwrap(),
-        Caller::default(),
-        ["/id".to_owned()],
-    );
+    let tool = registry.get("t").unwrap();
+    let anyone = Caller::default();
+    let pending = ["/id".to_owned()];
     assert_eq!(
         tool.check(&json!({"id": 1}), &[], &anyone).unwrap_err(),
         "`id` is 1; expected a value of type string."

@@ -1,17 +1,17 @@
 //! Ten thousand writes, and reads beside them, against a server on real sockets that fails in every
 //! way that it can.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
 use signalbox_tools::{Call, Outcome, Status};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-    time::timeout,
-};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
 use crate::support::{Project, caller, keyed};
 
@@ -21,10 +21,21 @@ const FAULTS: [&str; 7] = [
 ];
 const TENANTS: [&str; 3] = ["acme", "globex", "initech"];
 /// Only a guard against a hang. How closely deadlines are kept is a matter for the benchmark.
-const HUNG: Duration = Duration::from_secs(30);
+const HANG_LIMIT: Duration = Duration::from_secs(30);
 
 /// How often each write has arrived.
 type Arrivals = Arc<Mutex<HashMap<String, usize>>>;
+
+fn reply(status: &str, body: &str) -> String {
+    format!(
+        "HTTP/1.1 {status}\r\n\
+         connection: close\r\n\
+         content-type: application/json\r\n\
+         retry-after: 0\r\n\
+         \r\n\
+         {body}"
+    )
+}
 
 /// Serves `METHOD /tenant/id/fault`.
 async fn serve(socket: TcpStream, arrivals: Arrivals) -> std::io::Result<()> {
@@ -37,13 +48,12 @@ async fn serve(socket: TcpStream, arrivals: Arrivals) -> std::io::Result<()> {
     if method == "DELETE" {
         *arrivals.lock().entry(id.to_owned()).or_default() += 1;
     }
-    let reply = |status: &str, body: &str| {
-        format!(
-            "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: application/json\r\nretry-after: 0\r\n\r\n{body}"
-        )
-    };
     let bytes = match fault {
-        "hang" => return socket.read_line(&mut String::new()).await.map(drop),
+        "hang" => {
+            // This ends when the client hangs up.
+            socket.read_line(&mut String::new()).await?;
+            return Ok(());
+        }
         "reset" => return socket.get_ref().set_zero_linger(),
         "garbage" => "\0\u{1}not HTTP at all\r\n\r\n".to_owned(),
         "bad-json" => reply("200 OK", "{\"tenant\":"),
@@ -58,19 +68,26 @@ async fn serve(socket: TcpStream, arrivals: Arrivals) -> std::io::Result<()> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_write_is_duplicated_and_no_tenant_sees_anothers_data() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, arrivals) = (listener.local_addr().unwrap(), Arrivals::default());
+    let address = listener.local_addr().unwrap();
+    let arrivals = Arrivals::default();
     let log = arrivals.clone();
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             tokio::spawn(serve(socket, log.clone()));
         }
     });
-    // The breaker is kept shut, or it would spare the executor nearly all of the faults.
+    // The breaker is kept closed, or it would spare the executor nearly all of the faults.
     let tool = |name, method, more| {
         format!(
-            "name: {name}\ntimeout_ms: 500\nmax_concurrency: 100\nbreaker: {{failures: 1000000}}\nresult: {{max_bytes: 8192}}
-parameters: {{type: object, properties: {{id: {{}}, fault: {{}}}}, required: [id, fault]}}
-http: {{method: {method}, url: 'http://{address}/{{$tenant}}/{{id}}/{{fault}}'}}\n{more}"
+            "name: {name}\n\
+             timeout_ms: 500\n\
+             max_concurrency: 100\n\
+             breaker: {{failures: 1000000}}\n\
+             result: {{max_bytes: 8192}}\n\
+             parameters: {{type: object, properties: {{id: {{}}, fault: {{}}}}, \
+             required: [id, fault]}}\n\
+             http: {{method: {method}, url: 'http://{address}/{{$tenant}}/{{id}}/{{fault}}'}}\n\
+             {more}"
         )
     };
     let reader = tool(
@@ -81,10 +98,11 @@ http: {{method: {method}, url: 'http://{address}/{{$tenant}}/{{id}}/{{fault}}'}}
     let tools = Project::new("", &[tool("write", "DELETE", "retries: 5"), reader]).start();
 
     let round = async |id: usize| -> Outcome {
-        let (tenant, fault) = (TENANTS[id % 3], FAULTS[id % 7]);
+        let tenant = TENANTS[id % 3];
+        let fault = FAULTS[id % 7];
         let who = caller(tenant, "user");
         let call = async |call| {
-            timeout(HUNG, tools.executor.call(call, &who))
+            timeout(HANG_LIMIT, tools.executor.call(call, &who))
                 .await
                 .expect("every call ends")
         };
@@ -97,13 +115,15 @@ http: {{method: {method}, url: 'http://{address}/{{$tenant}}/{{id}}/{{fault}}'}}
                 &(id / 3).to_string(),
             ))
         };
-        let (first, repeat) = (write().await, write().await);
+        let first = write().await;
+        let repeat = write().await;
         assert!(
             !first.is_ok() && first.status != Status::KeyConflict,
             "{first:?}"
         );
         if matches!(first.status, Status::OutcomeUnknown | Status::RateLimited) {
-            assert_eq!((repeat.status, repeat.meta.replayed), (first.status, true));
+            assert_eq!(repeat.status, first.status);
+            assert!(repeat.meta.replayed);
         }
         let read = call(Call::new(
             "read",

@@ -1,10 +1,8 @@
 //! The HTTP adapter.
 
-use axum::{
-    Json,
-    http::StatusCode,
-    response::{IntoResponse, Redirect},
-};
+use axum::Json;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 use signalbox_tools::Status;
 
@@ -20,15 +18,13 @@ async fn arguments_stay_data_in_path_query_and_headers() {
     let tools = start(&[format!(
         "name: t\n{OPEN}\nhttp: {{url: '{url}/a/{{id}}/z', headers: {{X-Note: '{{note}}'}}}}"
     )]);
-    assert!(
-        tools
-            .call(
-                "t",
-                json!({"id": "a/b?c#d 好", "tags": ["x&y=1", 2], "note": "hi"})
-            )
-            .await
-            .is_ok()
-    );
+    let outcome = tools
+        .call(
+            "t",
+            json!({"id": "a/b?c#d 好", "tags": ["x&y=1", 2], "note": "hi"}),
+        )
+        .await;
+    assert!(outcome.is_ok());
     assert_eq!(
         backend.last().uri,
         "/a/a%2Fb%3Fc%23d%20%E5%A5%BD/z?tags=x%26y%3D1&tags=2"
@@ -45,26 +41,16 @@ async fn arguments_stay_data_in_path_query_and_headers() {
         json!("..;"),
         json!(null),
     ] {
-        assert_eq!(
-            tools.call("t", json!({"id": id})).await.status,
-            Status::InvalidArguments,
-            "{id}"
-        );
+        let outcome = tools.call("t", json!({"id": id})).await;
+        assert_eq!(outcome.status, Status::InvalidArguments, "{id}");
     }
     let outcome = tools
         .call("t", json!({"id": 1, "note": "a\r\nX-Other: 1"}))
         .await;
-    assert_eq!(
-        (outcome.status, &outcome.data["details"][0]["argument"]),
-        (Status::InvalidArguments, &json!("note"))
-    );
-    assert_eq!(
-        tools
-            .call("t", json!({"id": "x".repeat(100_000)}))
-            .await
-            .status,
-        Status::InvalidArguments
-    );
+    assert_eq!(outcome.status, Status::InvalidArguments);
+    assert_eq!(outcome.data["details"][0]["argument"], json!("note"));
+    let outcome = tools.call("t", json!({"id": "x".repeat(100_000)})).await;
+    assert_eq!(outcome.status, Status::InvalidArguments);
     assert_eq!(backend.count(), 1);
 }
 
@@ -76,19 +62,12 @@ async fn an_exploded_object_cannot_repeat_a_parameter_that_the_descriptor_sets()
         "name: t\n{OPEN}\nhttp: {{url: '{url}/?owner={{$user}}', styles: {{id: explode}}}}"
     )]);
     let ann = caller("acme", "ann");
-    assert_eq!(
-        tools
-            .call_as(&ann, "t", json!({"id": {"Owner": "bob"}}))
-            .await
-            .status,
-        Status::InvalidArguments
-    );
-    assert!(
-        tools
-            .call_as(&ann, "t", json!({"id": {"size": 2}}))
-            .await
-            .is_ok()
-    );
+    let outcome = tools
+        .call_as(&ann, "t", json!({"id": {"Owner": "bob"}}))
+        .await;
+    assert_eq!(outcome.status, Status::InvalidArguments);
+    let outcome = tools.call_as(&ann, "t", json!({"id": {"size": 2}})).await;
+    assert!(outcome.is_ok());
     assert_eq!(backend.last().uri, "/?owner=ann&size=2");
 }
 
@@ -96,52 +75,42 @@ async fn an_exploded_object_cannot_repeat_a_parameter_that_the_descriptor_sets()
 async fn redirects_stay_on_the_host_and_never_resend_a_write() {
     let elsewhere = Backend::counting().await;
     let away = elsewhere.url.clone();
-    let backend = Backend::start(move |seen| {
-        std::future::ready(match &*seen.uri {
+    let backend = Backend::start(move |request| {
+        std::future::ready(match &*request.uri {
             "/away" => Redirect::temporary(&away).into_response(),
             "/moved" => Redirect::temporary("/here").into_response(),
             "/created" => Redirect::to("/here").into_response(),
-            _ => seen.method.to_string().into_response(),
+            _ => request.method.to_string().into_response(),
         })
     })
     .await;
     let tool = |name, method, safe| {
         format!(
-            "name: {name}\n{OPEN}\nidempotent: {safe}\nhttp: {{method: {method}, url: '{}/{{id}}'}}",
+            "name: {name}\n\
+             {OPEN}\n\
+             idempotent: {safe}\n\
+             http: {{method: {method}, url: '{}/{{id}}'}}",
             backend.url
         )
     };
     let tools = start(&[tool("read", "GET", true), tool("write", "POST", false)]);
     assert_eq!(tools.call("read", json!({"id": "moved"})).await.data, "GET");
-    assert_eq!(
-        tools.call("read", json!({"id": "away"})).await.status,
-        Status::BadReply
-    );
-    assert_eq!(
-        tools.call("write", json!({"id": "created"})).await.data,
-        "GET"
-    );
-    assert_eq!(
-        tools.call("write", json!({"id": "moved"})).await.status,
-        Status::OutcomeUnknown
-    );
-    assert_eq!(
-        backend
-            .seen()
-            .iter()
-            .filter(|seen| seen.method == "POST")
-            .count(),
-        2
-    );
+    let outcome = tools.call("read", json!({"id": "away"})).await;
+    assert_eq!(outcome.status, Status::BadReply);
+    let outcome = tools.call("write", json!({"id": "created"})).await;
+    assert_eq!(outcome.data, "GET");
+    let outcome = tools.call("write", json!({"id": "moved"})).await;
+    assert_eq!(outcome.status, Status::OutcomeUnknown);
+    assert_eq!(backend.count_of(Method::POST), 2);
     assert_eq!(elsewhere.count(), 0);
 }
 
 #[tokio::test]
 async fn a_202_is_polled_to_its_end_or_pending_and_never_resubmitted() {
-    let backend = Backend::start(async |seen| match (&*seen.uri, seen.number) {
+    let backend = Backend::start(async |request| match (&*request.uri, request.number) {
         ("/quick" | "/slow", _) => (
             StatusCode::ACCEPTED,
-            [("location", format!("{}/job", seen.uri))],
+            [("location", format!("{}/job", request.uri))],
             "{\"job\":7}",
         )
             .into_response(),
@@ -163,35 +132,28 @@ async fn a_202_is_polled_to_its_end_or_pending_and_never_resubmitted() {
         tool("slow", 1000),
         tool("bare", 10_000),
     ]);
-    assert_eq!(
-        tools.call("quick", json!({})).await.data,
-        json!({"state": "done"})
-    );
+    let outcome = tools.call("quick", json!({})).await;
+    assert_eq!(outcome.data, json!({"state": "done"}));
     for name in ["slow", "bare"] {
         let outcome = tools.call(name, json!({})).await;
-        assert_eq!(
-            (outcome.status, &outcome.data["details"]),
-            (Status::Pending, &json!({"job": 7}))
-        );
+        assert_eq!(outcome.status, Status::Pending);
+        assert_eq!(outcome.data["details"], json!({"job": 7}));
     }
-    assert_eq!(
-        backend
-            .seen()
-            .iter()
-            .filter(|seen| seen.method == "POST")
-            .count(),
-        3
-    );
+    assert_eq!(backend.count_of(Method::POST), 3);
 }
 
 #[tokio::test]
 async fn each_tenant_sends_its_own_credential_or_nothing_at_all() {
     let backend =
-        Backend::start(async |seen| Json(json!({"echo": seen.header("authorization")}))).await;
+        Backend::start(async |request| Json(json!({"echo": request.header("authorization")})))
+            .await;
     // Cargo sets these two for every test.
-    let config = "credentials: {crm: {tenants: {acme: {env: CARGO_PKG_NAME}, globex: {env: CARGO_PKG_LICENSE}, hooli: {env: NOT_SET}}}}";
+    let config = "credentials: {crm: {tenants: {acme: {env: CARGO_PKG_NAME}, \
+                  globex: {env: CARGO_PKG_LICENSE}, hooli: {env: NOT_SET}}}}";
     let tool = format!(
-        "name: t\ncredential: crm\nhttp: {{url: '{}', headers: {{Authorization: 'Bearer {{$credential}}'}}}}",
+        "name: t\n\
+         credential: crm\n\
+         http: {{url: '{}', headers: {{Authorization: 'Bearer {{$credential}}'}}}}",
         backend.url
     );
     let tools = Project::new(config, &[tool]).start();
@@ -199,13 +161,8 @@ async fn each_tenant_sends_its_own_credential_or_nothing_at_all() {
         ("acme", env!("CARGO_PKG_NAME")),
         ("globex", env!("CARGO_PKG_LICENSE")),
     ] {
-        assert_eq!(
-            tools
-                .call_as(&caller(tenant, "u"), "t", json!({}))
-                .await
-                .data,
-            json!({"echo": "Bearer [redacted]"})
-        );
+        let outcome = tools.call_as(&caller(tenant, "u"), "t", json!({})).await;
+        assert_eq!(outcome.data, json!({"echo": "Bearer [redacted]"}));
         assert_eq!(
             backend.last().header("authorization"),
             format!("Bearer {secret}")
@@ -216,10 +173,8 @@ async fn each_tenant_sends_its_own_credential_or_nothing_at_all() {
         caller("hooli", "u"),
         Default::default(),
     ] {
-        assert_eq!(
-            tools.call_as(&without, "t", json!({})).await.status,
-            Status::Unauthorized
-        );
+        let outcome = tools.call_as(&without, "t", json!({})).await;
+        assert_eq!(outcome.status, Status::Unauthorized);
     }
     assert!(
         tools
@@ -249,7 +204,7 @@ async fn a_reply_keeps_its_meaning() {
         ("text/html", b"[1] is {not} JSON"),
     ];
     let reply = |number: usize| ([("content-type", REPLIES[number].0)], REPLIES[number].1);
-    let backend = Backend::start(move |seen| std::future::ready(reply(seen.number))).await;
+    let backend = Backend::start(move |request| std::future::ready(reply(request.number))).await;
     let tools = start(&[format!("name: t\nhttp: {{url: '{}'}}", backend.url)]);
     let expected = [
         json!("1.10"),

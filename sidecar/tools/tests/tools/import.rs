@@ -2,14 +2,12 @@
 
 use serde_json::{Value, json};
 use signalbox_files::YamlFile;
-use signalbox_tools::{
-    Status,
-    operate::{ImportOptions, import_openapi},
-};
+use signalbox_tools::Status;
+use signalbox_tools::operate::{ImportOptions, import_openapi};
 
 use crate::support::{Backend, Running, start};
 
-pub fn document() -> Value {
+pub fn shop_document() -> Value {
     YamlFile::new("shop.yaml", include_str!("shop.openapi.yaml"))
         .parse()
         .unwrap()
@@ -21,7 +19,7 @@ pub fn imported(server: &str, source: Option<String>) -> Running {
         source,
         ..ImportOptions::default()
     };
-    let tools = import_openapi(&document(), &options).unwrap();
+    let tools = import_openapi(&shop_document(), &options).unwrap();
     start(
         &tools
             .into_iter()
@@ -30,21 +28,23 @@ pub fn imported(server: &str, source: Option<String>) -> Running {
     )
 }
 
+fn order(zip: Value, leaf: Value) -> Value {
+    json!({
+        "customer": {"address": {"zip": zip}},
+        "kit": {"sku": "a", "parts": [{"sku": "b", "parts": [{"sku": leaf}]}]},
+        "note": null,
+    })
+}
+
 #[tokio::test]
 async fn chained_and_recursive_references_keep_their_whole_schema() {
     let backend = Backend::counting().await;
     let tools = imported(&backend.url, None);
-    let order = |zip: Value, leaf: Value| json!({"customer": {"address": {"zip": zip}}, "kit": {"sku": "a", "parts": [{"sku": "b", "parts": [{"sku": leaf}]}]}, "note": null});
-    assert!(
-        tools
-            .call("createOrder", order(json!("0150"), json!("c")))
-            .await
-            .is_ok()
-    );
-    assert_eq!(
-        serde_json::from_str::<Value>(&backend.last().body).unwrap(),
-        order(json!("0150"), json!("c"))
-    );
+    let outcome = tools
+        .call("createOrder", order(json!("0150"), json!("c")))
+        .await;
+    assert!(outcome.is_ok());
+    assert_eq!(backend.last().json(), order(json!("0150"), json!("c")));
     let faults = [
         (order(json!(150), json!("c")), "customer.address.zip"),
         (order(json!("0150"), json!(3)), "kit.parts.0.parts.0.sku"),
@@ -53,10 +53,8 @@ async fn chained_and_recursive_references_keep_their_whole_schema() {
     ];
     for (arguments, argument) in faults {
         let outcome = tools.call("createOrder", arguments).await;
-        assert_eq!(
-            (outcome.status, &outcome.data["details"][0]["argument"]),
-            (Status::InvalidArguments, &json!(argument))
-        );
+        assert_eq!(outcome.status, Status::InvalidArguments);
+        assert_eq!(outcome.data["details"][0]["argument"], json!(argument));
     }
 }
 
@@ -64,7 +62,14 @@ async fn chained_and_recursive_references_keep_their_whole_schema() {
 async fn parameters_are_written_in_their_style() {
     let backend = Backend::counting().await;
     let tools = imported(&backend.url, None);
-    let arguments = json!({"id": "a/b?c", "id_2": 7, "tags": ["x", "y"], "fields": ["p", "q"], "filter": {"state": "new"}, "X-Trace": "t"});
+    let arguments = json!({
+        "id": "a/b?c",
+        "id_2": 7,
+        "tags": ["x", "y"],
+        "fields": ["p", "q"],
+        "filter": {"state": "new"},
+        "X-Trace": "t",
+    });
     assert!(tools.call("get_orders_id", arguments).await.is_ok());
     assert_eq!(
         backend.last().uri,
@@ -117,22 +122,19 @@ async fn bodies_are_written_in_their_media_type() {
 
 #[test]
 fn an_operation_that_cannot_be_imported_spoils_no_other() {
-    let mut document = document();
+    let mut document = shop_document();
     document["components"]["schemas"]["Zip"] = json!({"$ref": "other.yaml#/Zip"});
     let tools = import_openapi(&document, &ImportOptions::default()).unwrap();
     let failed: Vec<_> = tools
         .iter()
         .filter_map(|tool| tool.descriptor.as_ref().err())
         .collect();
+    assert_eq!(tools.len(), 6);
     assert_eq!(
-        (tools.len(), failed),
-        (
-            6,
-            vec![
-                &"`other.yaml#/Zip` is in another file; bundle the document into one first"
-                    .to_owned()
-            ]
-        )
+        failed,
+        vec![
+            &"`other.yaml#/Zip` is in another file; bundle the document into one first".to_owned()
+        ]
     );
     assert!(import_openapi(&json!({"swagger": "2.0"}), &ImportOptions::default()).is_err());
 }

@@ -1,33 +1,29 @@
 //! The audit log, advice, golden cases and drift.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use signalbox_tools::{
-    Caller,
-    operate::{Verdict, advise},
-};
+use signalbox_tools::Caller;
+use signalbox_tools::operate::{Verdict, advise};
 
-use crate::{
-    import::{document, imported},
-    support::{Backend, caller, eventually, start},
-};
+use crate::import::{imported, shop_document};
+use crate::support::{Backend, caller, eventually, start};
 
 #[tokio::test]
 async fn every_call_leaves_one_record_without_its_arguments() {
-    let backend = Backend::start(async |seen| {
-        tokio::time::sleep(Duration::from_secs(if seen.uri.contains("hang") {
-            60
-        } else {
-            0
-        }))
-        .await;
+    let backend = Backend::start(async |request| {
+        if request.uri.contains("hang") {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+        }
         "[1,2]"
     })
     .await;
-    let rest = "idempotent: true\ncache: {ttl_s: 60}\nparameters: {type: object, properties: {q: {type: string}}}";
+    let rest = "idempotent: true\n\
+                cache: {ttl_s: 60}\n\
+                parameters: {type: object, properties: {q: {type: string}}}";
     let tools = start(&[format!("name: t\n{rest}\nhttp: {{url: '{}'}}", backend.url)]);
     let who = Caller {
         trace_id: Some("abc".into()),
@@ -67,27 +63,45 @@ async fn every_call_leaves_one_record_without_its_arguments() {
     );
     let fingerprints = column("arguments_fingerprint");
     assert!(fingerprints[0] == fingerprints[1] && fingerprints[1] != fingerprints[2]);
-    let expected = json!({"tenant": "acme", "tool": "t", "timeout_ms": 10_000, "retries": 0, "breaker": "closed", "size_bytes": 5, "trace_id": "abc"});
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(name, value)| assert_eq!(records[0][name], *value, "{name}"));
+    let expected = json!({
+        "tenant": "acme",
+        "tool": "t",
+        "timeout_ms": 10_000,
+        "retries": 0,
+        "breaker": "closed",
+        "size_bytes": 5,
+        "trace_id": "abc",
+    });
+    for (name, value) in expected.as_object().unwrap() {
+        assert_eq!(records[0][name], *value, "{name}");
+    }
     assert!(records[0]["time"].is_string() && records[0]["duration_ms"].as_f64() > Some(0.0));
+}
+
+fn audit_line(second: u32, duration_ms: u32, sent: bool) -> String {
+    let time = jiff::Timestamp::from_second(second.into()).unwrap();
+    json!({
+        "version": 1,
+        "time": time,
+        "tool": "t",
+        "arguments_fingerprint": "",
+        "duration_ms": duration_ms,
+        "retries": 0,
+        "breaker": "closed",
+        "cache_hit": !sent,
+        "sent": sent,
+        "size_bytes": 0,
+        "status": "ok",
+    })
+    .to_string()
 }
 
 #[test]
 fn advice_follows_the_percentiles_of_calls_that_reached_the_tool() {
-    let record = |second: u32, duration_ms: u32, sent: bool| {
-        let time = jiff::Timestamp::from_second(second.into()).unwrap();
-        json!({"version": 1, "time": time, "tool": "t", "arguments_fingerprint": "", "duration_ms": duration_ms, "retries": 0,
-            "breaker": "closed", "cache_hit": !sent, "sent": sent, "size_bytes": 0, "status": "ok"})
-        .to_string()
-    };
     let calls = (1..=100).flat_map(|i| {
         [
-            record((i - 1) / 4, i, true),
-            record(0, 0, false),
+            audit_line((i - 1) / 4, i, true),
+            audit_line(0, 0, false),
             "another log line".into(),
         ]
     });
@@ -96,22 +110,19 @@ fn advice_follows_the_percentiles_of_calls_that_reached_the_tool() {
     let [advice] = &advise(log.path()).unwrap()[..] else {
         panic!("one tool")
     };
-    assert_eq!(
-        (
-            advice.calls,
-            advice.p95_ms,
-            advice.p99_ms,
-            advice.timeout_ms
-        ),
-        (100, 95.0, 99.0, 190)
-    );
-    assert_eq!((advice.peak_concurrency, advice.max_concurrency), (4, 6));
+    assert_eq!(advice.calls, 100);
+    assert_eq!(advice.p95_ms, 95.0);
+    assert_eq!(advice.p99_ms, 99.0);
+    assert_eq!(advice.timeout_ms, 190);
+    assert_eq!(advice.peak_concurrency, 4);
+    assert_eq!(advice.max_concurrency, 6);
 }
 
 #[tokio::test]
 async fn golden_cases_never_write_unless_asked() {
     let backend = Backend::start(async |_| Json(json!({"status": "packed", "total": 2.0}))).await;
-    let cases = "tests: [{data: {total: 2}}, {data: {status: shipped}}, {arguments: {x: 1}, status: invalid_arguments}]";
+    let cases = "tests: [{data: {total: 2}}, {data: {status: shipped}}, {arguments: {x: 1}, \
+                 status: invalid_arguments}]";
     let tool = |method| {
         format!(
             "name: {method}\nidempotent: true\n{cases}\nhttp: {{method: {method}, url: '{}'}}",
@@ -129,10 +140,8 @@ async fn golden_cases_never_write_unless_asked() {
             .map(|result| result.verdict)
             .collect::<Vec<_>>()
     };
-    assert_eq!(
-        (verdicts("PUT", false).await, backend.count()),
-        (vec![Verdict::Skipped; 3], 0)
-    );
+    assert_eq!(verdicts("PUT", false).await, vec![Verdict::Skipped; 3]);
+    assert_eq!(backend.count(), 0);
     for (name, allow_writes) in [("GET", false), ("PUT", true)] {
         assert_eq!(
             verdicts(name, allow_writes).await,
@@ -143,20 +152,20 @@ async fn golden_cases_never_write_unless_asked() {
 
 #[tokio::test]
 async fn drift_names_each_change_that_can_break_a_call() {
-    let live = Arc::new(Mutex::new(document()));
+    let live = Arc::new(Mutex::new(shop_document()));
     let served = live.clone();
     let backend = Backend::start(move |_| std::future::ready(Json(served.lock().clone()))).await;
     let tools = imported(&backend.url, Some(format!("{}/openapi.json", backend.url)));
     let by_hand = format!(
-        "name: by_hand\nbind: {{who: user}}\nparameters: {{type: object, properties: {{n: {{type: integer}}}}}}
-http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/openapi.json'}}",
+        "name: by_hand\n\
+         bind: {{who: user}}\n\
+         parameters: {{type: object, properties: {{n: {{type: integer}}}}}}\n\
+         http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, \
+         openapi: '{0}/openapi.json'}}",
         backend.url
     );
     tools.project.write(9, &by_hand);
-    tools
-        .executor
-        .reload(tools.project.load().unwrap())
-        .unwrap();
+    tools.reload();
     let changes = async || {
         let report = tools.executor.drift().await;
         assert!(
@@ -201,9 +210,9 @@ http: {{url: '{0}/v1/orders/{{who}}', query: {{id: '{{n}}'}}, openapi: '{0}/open
     assert_eq!(changes().await, expected);
     assert!(
         backend
-            .seen()
+            .requests()
             .iter()
-            .all(|seen| seen.uri == "/openapi.json"),
+            .all(|request| request.uri == "/openapi.json"),
         "no tool is called"
     );
 }

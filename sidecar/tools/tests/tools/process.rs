@@ -19,31 +19,18 @@ async fn arguments_are_words_and_never_options_or_code() {
         "{command: [printf, '%s|', '--limit={limit}', '{word}']}",
         "",
     );
-    assert_eq!(
-        tools.call("t", json!({"word": "a b; $(c)"})).await.data,
-        "a b; $(c)|"
-    );
-    assert_eq!(
-        tools
-            .call("t", json!({"word": "a", "limit": -1}))
-            .await
-            .data,
-        "--limit=-1|a|"
-    );
+    let outcome = tools.call("t", json!({"word": "a b; $(c)"})).await;
+    assert_eq!(outcome.data, "a b; $(c)|");
+    let outcome = tools.call("t", json!({"word": "a", "limit": -1})).await;
+    assert_eq!(outcome.data, "--limit=-1|a|");
     for word in [json!("--help"), json!(-1), json!("a\0b"), json!(null)] {
-        assert_eq!(
-            tools.call("t", json!({"word": word})).await.status,
-            Status::InvalidArguments,
-            "{word}"
-        );
+        let outcome = tools.call("t", json!({"word": word})).await;
+        assert_eq!(outcome.status, Status::InvalidArguments, "{word}");
     }
-    assert_eq!(
-        tool("{command: [printf, '%s|', --, '{word}']}", "")
-            .call("t", json!({"word": "-x"}))
-            .await
-            .data,
-        "--|-x|"
-    );
+    let outcome = tool("{command: [printf, '%s|', --, '{word}']}", "")
+        .call("t", json!({"word": "-x"}))
+        .await;
+    assert_eq!(outcome.data, "--|-x|");
 }
 
 #[tokio::test]
@@ -59,43 +46,32 @@ async fn the_environment_is_clean_and_the_arguments_arrive_on_standard_input() {
         .filter(|line| !line.starts_with("PATH="))
         .collect();
     assert_eq!(variables, ["WHO=ann"]);
-    assert_eq!(
-        tool("{command: [cat]}", "")
-            .call("t", json!({"word": ["好"]}))
-            .await
-            .data,
-        json!({"word": ["好"]})
-    );
+    let outcome = tool("{command: [cat]}", "")
+        .call("t", json!({"word": ["好"]}))
+        .await;
+    assert_eq!(outcome.data, json!({"word": ["好"]}));
 }
 
 #[tokio::test]
-async fn failures_are_named() {
+async fn a_flood_a_missing_program_and_a_bad_exit_each_have_their_status() {
     let arguments = || json!({"word": 1});
-    assert_eq!(
-        tool("{command: ['yes']}", "result: {max_bytes: 1000}")
-            .call("t", arguments())
-            .await
-            .status,
-        Status::TooLarge
-    );
-    assert_eq!(
-        tool("{command: [./absent]}", "")
-            .call("t", arguments())
-            .await
-            .status,
-        Status::Unavailable
-    );
+    let outcome = tool("{command: ['yes']}", "result: {max_bytes: 1000}")
+        .call("t", arguments())
+        .await;
+    assert_eq!(outcome.status, Status::TooLarge);
+    let outcome = tool("{command: [./absent]}", "")
+        .call("t", arguments())
+        .await;
+    assert_eq!(outcome.status, Status::Unavailable);
     let failed = tool("{command: [sh, -c, 'echo no such city >&2; exit 3']}", "")
         .call("t", arguments())
         .await;
-    assert_eq!(
-        (failed.status, &failed.data["details"]),
-        (Status::Failed, &json!("no such city"))
-    );
+    assert_eq!(failed.status, Status::Failed);
+    assert_eq!(failed.data["details"], json!("no such city"));
 }
 
 #[tokio::test]
-async fn children_are_killed_too() {
+async fn a_programs_children_are_killed_when_the_call_ends() {
     for (ending, status) in [("wait", Status::Timeout), ("exit", Status::Ok)] {
         let tools = tool(
             &format!("{{command: [sh, -c, 'sleep 100 & echo $! > child; {ending}']}}"),

@@ -3,7 +3,7 @@
 use signalbox_state::State;
 use signalbox_tools::{Caller, Tool};
 
-use crate::support::{Backend, Project, Running, Seen};
+use crate::support::{Backend, Project, Received, Running};
 
 const TOPICS: [&str; 12] = [
     "invoice", "parcel", "password", "flight", "hotel", "printer", "laptop", "meeting", "salary",
@@ -41,7 +41,8 @@ async fn selected(tools: &Running, query: &str, k: Option<usize>, caller: &Calle
 
 #[tokio::test]
 async fn above_thirty_the_twelve_most_relevant_are_kept() {
-    let (tools, anyone) = (catalogue(""), Caller::default());
+    let tools = catalogue("");
+    let anyone = Caller::default();
     tools.executor.warm_up().await.unwrap();
     let cases = [
         ("will it rain in Oslo?", "wx"),
@@ -51,7 +52,8 @@ async fn above_thirty_the_twelve_most_relevant_are_kept() {
     ];
     for (query, best) in cases {
         let names = selected(&tools, query, None, &anyone).await;
-        assert_eq!((names.len(), &*names[0]), (12, best), "{query}");
+        assert_eq!(names.len(), 12, "{query}");
+        assert_eq!(&*names[0], best, "{query}");
     }
     for odd in ["", "error: {0} -x \"open", &"rain ".repeat(200_000)] {
         assert_eq!(selected(&tools, odd, None, &anyone).await.len(), 12);
@@ -92,15 +94,15 @@ async fn without_its_embedder_selection_goes_by_words() {
 
 #[tokio::test]
 async fn a_restart_or_a_reload_embeds_only_what_has_changed() {
-    let server = Backend::start(async |seen| seen.embeddings()).await;
+    let server = Backend::start(async |request| request.embeddings()).await;
     let tools = catalogue(&format!(
         "embedder: {{url: '{}', model: m, dimensions: 2}}",
         server.url
     ));
     let embedded_since = |count: usize| {
-        server.seen()[count..]
+        server.requests()[count..]
             .iter()
-            .flat_map(Seen::texts)
+            .flat_map(Received::texts)
             .collect::<Vec<_>>()
     };
     tools.executor.warm_up().await.unwrap();
@@ -124,10 +126,7 @@ async fn a_restart_or_a_reload_embeds_only_what_has_changed() {
         0,
         "name: create_invoice\nsummary: bill\nhttp: {url: 'http://127.0.0.1/'}",
     );
-    tools
-        .executor
-        .reload(tools.project.load().unwrap())
-        .unwrap();
+    tools.reload();
     tools.executor.warm_up().await.unwrap();
     assert_eq!(embedded_since(count), ["bill", "create invoice: bill"]);
 }

@@ -1,6 +1,7 @@
-//! Whitelists and token budgets.
+//! Allowlists of fields, and token budgets.
 
-use axum::{Json, http::StatusCode};
+use axum::Json;
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use signalbox_tools::{Outcome, Status};
 
@@ -8,13 +9,11 @@ use crate::support::{Backend, Running, start};
 
 /// A tool that replies with the `reply` that it is sent.
 async fn mirror(code: u16, result: &str) -> Running {
-    let reply = move |body: &str| {
-        (
-            StatusCode::from_u16(code).unwrap(),
-            Json(serde_json::from_str::<Value>(body).unwrap()["reply"].take()),
-        )
-    };
-    let backend = Backend::start(move |seen| std::future::ready(reply(&seen.body))).await;
+    let status = StatusCode::from_u16(code).unwrap();
+    let backend = Backend::start(move |request| {
+        std::future::ready((status, Json(request.json()["reply"].take())))
+    })
+    .await;
     let parameters = "parameters: {type: object, properties: {reply: {}}}";
     start(&[format!(
         "name: t\n{parameters}\nhttp: {{method: POST, url: '{}'}}\nresult: {result}",
@@ -22,39 +21,40 @@ async fn mirror(code: u16, result: &str) -> Running {
     )])
 }
 
+/// What the outcome's data, and its notes on cuts, cost a model.
 fn tokens(outcome: &Outcome) -> usize {
-    let count =
-        |value: Value| tiktoken_rs::o200k_base_singleton().count_ordinary(&value.to_string());
-    count(outcome.data.clone())
-        + if outcome.meta.cut.is_empty() {
-            0
-        } else {
-            count(json!(outcome.meta.cut))
-        }
+    let tokenizer = tiktoken_rs::o200k_base_singleton();
+    let mut tokens = tokenizer.count_ordinary(&outcome.data.to_string());
+    if !outcome.meta.cut.is_empty() {
+        tokens += tokenizer.count_ordinary(&json!(outcome.meta.cut).to_string());
+    }
+    tokens
 }
 
 #[tokio::test]
 async fn only_listed_fields_are_kept_and_renamed() {
-    let result = "{fields: [id, lines.sku, owner.name, card.brand], rename: {lines.sku: product, id: order}}";
-    let reply = json!({"id": 1, "cost": 2, "card": "4111", "lines": [{"sku": "a", "margin": 3}], "owner": {"name": "Ann", "phone": 4}});
+    let result = "{fields: [id, lines.sku, owner.name, card.brand], rename: {lines.sku: product, \
+                  id: order}}";
+    let reply = json!({
+        "id": 1,
+        "cost": 2,
+        "card": "4111",
+        "lines": [{"sku": "a", "margin": 3}],
+        "owner": {"name": "Ann", "phone": 4},
+    });
     let kept =
         json!({"order": 1, "card": null, "lines": [{"product": "a"}], "owner": {"name": "Ann"}});
-    assert_eq!(
-        mirror(200, result)
-            .await
-            .call("t", json!({"reply": reply}))
-            .await
-            .data,
-        kept
-    );
+    let outcome = mirror(200, result)
+        .await
+        .call("t", json!({"reply": reply}))
+        .await;
+    assert_eq!(outcome.data, kept);
     let refusal = mirror(409, result)
         .await
         .call("t", json!({"reply": {"message": "shipped", "cost": 2}}))
         .await;
-    assert_eq!(
-        (refusal.status, &refusal.data["details"]),
-        (Status::Rejected, &json!({"message": "shipped"}))
-    );
+    assert_eq!(refusal.status, Status::Rejected);
+    assert_eq!(refusal.data["details"], json!({"message": "shipped"}));
     let refusals = mirror(409, result)
         .await
         .call("t", json!({"reply": [{"message": "shipped", "cost": 2}]}))
@@ -72,10 +72,8 @@ async fn a_cut_list_says_how_many_of_how_many_it_shows() {
         .call("t", json!({"reply": {"orders": orders, "next": "abc"}}))
         .await;
     let shown = outcome.data["orders"].as_array().unwrap();
-    assert_eq!(
-        (&shown[..], &outcome.data["next"]),
-        (&orders[..shown.len()], &json!("abc"))
-    );
+    assert_eq!(&shown[..], &orders[..shown.len()]);
+    assert_eq!(outcome.data["next"], json!("abc"));
     let note =
         json!([{"path": "data.orders", "shown": shown.len(), "total": 5000, "unit": "items"}]);
     assert_eq!(outcome.for_model()["meta"]["cut"], note);
@@ -93,20 +91,27 @@ async fn a_result_within_its_budget_is_whole() {
         .await
         .call("t", json!({"reply": reply}))
         .await;
-    assert_eq!((outcome.data, outcome.meta.cut), (reply, vec![]));
+    assert_eq!(outcome.data, reply);
+    assert_eq!(outcome.meta.cut, vec![]);
+}
+
+fn arbitrary_text(random: &mut fastrand::Rng) -> String {
+    ["x", " ", "好", "😀", "\"\n", "word "][random.usize(..6)].repeat(1 << random.u8(..9))
 }
 
 fn arbitrary(random: &mut fastrand::Rng, depth: u32) -> Value {
-    let text = |random: &mut fastrand::Rng| {
-        ["x", " ", "好", "😀", "\"\n", "word "][random.usize(..6)].repeat(1 << random.u8(..9))
-    };
     let width = 1 << random.u8(..4);
     match random.u8(..if depth == 0 { 2 } else { 5 }) {
         0 => random.i64(..).into(),
-        1 => text(random).into(),
+        1 => arbitrary_text(random).into(),
         2 => (0..width).map(|_| arbitrary(random, depth - 1)).collect(),
         _ => (0..width)
-            .map(|i| (format!("{i}{}", text(random)), arbitrary(random, depth - 1)))
+            .map(|i| {
+                (
+                    format!("{i}{}", arbitrary_text(random)),
+                    arbitrary(random, depth - 1),
+                )
+            })
             .collect(),
     }
 }

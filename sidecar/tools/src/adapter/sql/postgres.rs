@@ -1,40 +1,52 @@
 //! PostgreSQL, through a small pool for each database and credential.
 
-use std::{collections::HashMap, error::Error, pin::pin, sync::Arc, time::Duration};
+mod parameter;
+mod tls;
 
-use bytes::BytesMut;
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::TryStreamExt;
+use moka::sync::Cache;
 use parking_lot::Mutex;
-use serde_json::Value;
-use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
-use tokio_postgres::{
-    Client, Config, Statement,
-    types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked},
-};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+use tokio_postgres::{Client, Config, Statement};
 
-use super::{Bound, Output, failed, rejected, rolled_back, tls::Tls};
-use crate::{
-    Status,
-    adapter::{CONNECT_TIMEOUT, Request, reply::parse_json},
-    failure::Failure,
-    template::as_text,
-};
+use self::parameter::TextParameter;
+use self::tls::Tls;
+use super::{BoundQuery, Output, failed, rejected, rolled_back};
+use crate::adapter::decode::parse_json;
+use crate::adapter::{CONNECT_TIMEOUT, Request};
+use crate::failure::Failure;
+use crate::status::Status;
 
 const MAX_POOLS: u64 = 1024;
 const CONNECTIONS_PER_POOL: usize = 16;
 const IDLE_POOL_LIFETIME: Duration = Duration::from_secs(300);
+/// The class of SQLSTATE codes for a refused login.
+const INVALID_AUTHORIZATION: &str = "28";
 
-pub(in crate::adapter) struct Pools(moka::sync::Cache<(String, Option<String>), Arc<Pool>>);
+pub(in crate::adapter) struct Pools(Cache<Login, Arc<Pool>>);
 
-pub(super) struct Pool {
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Login {
     url: String,
     password: Option<String>,
+}
+
+pub(super) struct Pool {
+    login: Login,
     idle: Mutex<Vec<Connection>>,
-    slots: Semaphore,
+    permits: Semaphore,
 }
 
 struct Connection {
     client: Client,
+    /// Prepared statements, by their text and size cap.
     statements: HashMap<(String, usize), Statement>,
     /// Dropping this closes the socket, so an abandoned transaction is rolled back and never
     /// reused.
@@ -43,65 +55,45 @@ struct Connection {
 
 impl Default for Pools {
     fn default() -> Self {
-        Self(
-            moka::sync::Cache::builder()
-                .max_capacity(MAX_POOLS)
-                .time_to_idle(IDLE_POOL_LIFETIME)
-                .build(),
-        )
+        let cache = Cache::builder()
+            .max_capacity(MAX_POOLS)
+            .time_to_idle(IDLE_POOL_LIFETIME)
+            .build();
+        Self(cache)
     }
 }
 
 impl Pools {
     pub(super) fn get(&self, url: String, password: Option<String>) -> Arc<Pool> {
-        let slots = Semaphore::new(CONNECTIONS_PER_POOL);
-        self.0.get_with((url.clone(), password.clone()), || {
+        let login = Login { url, password };
+        self.0.get_with(login.clone(), || {
             Arc::new(Pool {
-                url,
-                password,
+                login,
                 idle: Mutex::default(),
-                slots,
+                permits: Semaphore::new(CONNECTIONS_PER_POOL),
             })
         })
-    }
-}
-
-pub(super) fn check_url(url: &str) -> Result<(), &'static str> {
-    match url.parse::<Config>() {
-        Ok(config) if config.get_password().is_none() => Ok(()),
-        Ok(_) => Err("a descriptor holds no password; write `password: \"{$credential}\"`"),
-        Err(_) => Err("this is not a URL like postgres://user@host/database"),
     }
 }
 
 impl Pool {
     pub(super) async fn run(
         &self,
-        bound: Bound,
+        query: BoundQuery,
         write: bool,
         request: &Request<'_>,
     ) -> Result<Output, Failure> {
-        let busy = || {
-            Failure::not_sent(
-                Status::Overloaded,
-                "Every connection to the database is busy.",
-            )
+        let Ok(_permit) = timeout_at(request.deadline, self.permits.acquire()).await else {
+            let message = "Every connection to the database is busy.";
+            return Err(Failure::not_sent(Status::Overloaded, message));
         };
-        let _slot = tokio::time::timeout_at(request.deadline, self.slots.acquire())
-            .await
-            .map_err(|_| busy())?;
-        let idle = {
-            let mut idle = self.idle.lock();
-            idle.retain(|connection| !connection.client.is_closed());
-            idle.pop()
-        };
-        let mut connection = match idle {
+        let mut connection = match self.take_idle() {
             Some(connection) => connection,
-            None => self.connect().await?,
+            None => Connection::open(&self.login).await?,
         };
         // Nothing takes effect before COMMIT, so until then the outcome of a write is known.
         let output = connection
-            .execute(&bound, write, request)
+            .execute(&query, write, request)
             .await
             .map_err(rolled_back)?;
         connection.client.batch_execute("COMMIT").await?;
@@ -109,70 +101,66 @@ impl Pool {
         Ok(output)
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
-        let unauthorized =
-            || Failure::not_sent(Status::Unauthorized, "The database refused the credential.");
-        let mut config: Config = self.url.parse().map_err(|_| unauthorized())?;
-        config
-            .application_name("signalbox")
-            .connect_timeout(CONNECT_TIMEOUT);
-        if let Some(password) = &self.password {
-            config.password(password);
-        }
-        match config.connect(Tls::default()).await {
-            Ok((client, socket)) => Ok(Connection {
-                client,
-                statements: HashMap::new(),
-                _driver: [socket].into_iter().collect(),
-            }),
-            Err(error)
-                if error
-                    .code()
-                    .is_some_and(|state| state.code().starts_with("28")) =>
-            {
-                Err(unauthorized())
-            }
-            Err(error) => Err(Failure::unreachable(&error)),
-        }
+    fn take_idle(&self) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        idle.retain(|connection| !connection.client.is_closed());
+        idle.pop()
     }
 }
 
 impl Connection {
+    async fn open(login: &Login) -> Result<Self, Failure> {
+        let mut config: Config = login.url.parse().map_err(|_| unauthorized())?;
+        config
+            .application_name("signalbox")
+            .connect_timeout(CONNECT_TIMEOUT);
+        if let Some(password) = &login.password {
+            config.password(password);
+        }
+        let (client, socket) = config
+            .connect(Tls::default())
+            .await
+            .map_err(connect_failure)?;
+        Ok(Self {
+            client,
+            statements: HashMap::new(),
+            _driver: JoinSet::from_iter([socket]),
+        })
+    }
+
+    /// Begins a transaction and runs the query in it.
     async fn execute(
         &mut self,
-        bound: &Bound,
+        query: &BoundQuery,
         write: bool,
         request: &Request<'_>,
     ) -> Result<Output, Failure> {
+        let access = if write { "READ WRITE" } else { "READ ONLY" };
+        let time_left = request.deadline.saturating_duration_since(Instant::now());
+        // PostgreSQL reads a timeout of zero as no timeout.
+        let timeout_ms = time_left.as_millis().max(1);
+        let begin = format!("BEGIN {access}; SET LOCAL statement_timeout = {timeout_ms}");
+        self.client.batch_execute(&begin).await?;
+
         let max_bytes = request.max_bytes();
-        let access = if write { "WRITE" } else { "ONLY" };
-        let timeout_ms = request
-            .deadline
-            .saturating_duration_since(Instant::now())
-            .as_millis()
-            .max(1);
-        self.client
-            .batch_execute(&format!(
-                "BEGIN READ {access}; SET LOCAL statement_timeout = {timeout_ms}"
-            ))
-            .await?;
-        let statement = self.prepare(&bound.text, max_bytes).await?;
-        let values = bound.values.iter().map(Literal);
+        let statement = self.prepare(&query.text, max_bytes).await?;
+        let values = query.values.iter().map(TextParameter);
         if statement.columns().is_empty() {
-            return Ok(Output::Changed(
-                self.client.execute_raw(&statement, values).await?,
-            ));
+            let changed = self.client.execute_raw(&statement, values).await?;
+            return Ok(Output::Changed(changed));
         }
         let mut stream = pin!(self.client.query_raw(&statement, values).await?);
-        let (mut rows, mut room) = (Vec::new(), max_bytes);
+        let mut rows = Vec::new();
+        let mut total_bytes = 0;
         while let Some(row) = stream.try_next().await? {
             let json: &str = row.try_get(0)?;
-            room = room
-                .checked_sub(json.len())
-                .ok_or_else(|| Failure::too_large(max_bytes))?;
-            rows.push(
-                parse_json(json).ok_or_else(|| failed("a row is not JSON that can be read"))?,
-            );
+            total_bytes += json.len();
+            if total_bytes > max_bytes {
+                return Err(Failure::too_large(max_bytes));
+            }
+            let row =
+                parse_json(json).ok_or_else(|| failed("a row is not JSON that can be read"))?;
+            rows.push(row);
         }
         Ok(Output::Rows(rows))
     }
@@ -196,56 +184,25 @@ impl Connection {
     }
 }
 
-/// A bound parameter in PostgreSQL's text format, which the server reads as whatever type the
-/// statement needs.
-#[derive(Debug)]
-struct Literal<'a>(&'a Value);
+fn unauthorized() -> Failure {
+    Failure::not_sent(Status::Unauthorized, "The database refused the credential.")
+}
 
-impl ToSql for Literal<'_> {
-    fn to_sql(
-        &self,
-        kind: &Type,
-        out: &mut BytesMut,
-    ) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        let element = |item: &Value| match item {
-            Value::Null => "NULL".to_owned(),
-            _ => format!(
-                "\"{}\"",
-                as_text(item).replace('\\', "\\\\").replace('"', "\\\"")
-            ),
-        };
-        let text = match (self.0, kind.kind()) {
-            (Value::Null, _) => return Ok(IsNull::Yes),
-            (value, _) if [Type::JSON, Type::JSONB].contains(kind) => value.to_string().into(),
-            (Value::Array(items), Kind::Array(_)) => format!(
-                "{{{}}}",
-                items.iter().map(element).collect::<Vec<_>>().join(",")
-            )
-            .into(),
-            (value, _) => as_text(value),
-        };
-        out.extend_from_slice(text.as_bytes());
-        Ok(IsNull::No)
+fn connect_failure(error: tokio_postgres::Error) -> Failure {
+    match error.code() {
+        Some(state) if state.code().starts_with(INVALID_AUTHORIZATION) => unauthorized(),
+        _ => Failure::unreachable(&error),
     }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
 }
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(error) = error.as_db_error() else {
-            return Self::broke_off();
+            return Self::connection_lost();
         };
         let state = error.code().code();
         match (state, state.get(..2).unwrap_or_default()) {
+            // The statement timed out.
             ("57014", _) => rolled_back(Self::timed_out()),
             ("42501", _) => Self::refused(
                 Status::Unauthorized,
@@ -256,7 +213,7 @@ impl From<tokio_postgres::Error> for Failure {
             // A deadlock, a serialization failure, or a lack of resources.
             (_, "40" | "53") => failed(error.message()).transient(),
             // The connection or the server is going down.
-            (_, "08" | "57") => Self::broke_off(),
+            (_, "08" | "57") => Self::connection_lost(),
             _ => failed(error.message()),
         }
     }

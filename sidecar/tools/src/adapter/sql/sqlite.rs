@@ -1,20 +1,18 @@
 //! SQLite, on a blocking thread that stops itself at the deadline.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use rusqlite::{
-    Connection, ErrorCode, OpenFlags, Row, TransactionBehavior,
-    limits::Limit,
-    params_from_iter,
-    types::{Value as Cell, ValueRef},
-};
-use serde_json::Value;
+use rusqlite::limits::Limit;
+use rusqlite::types::{Value as SqlValue, ValueRef};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, TransactionBehavior, params_from_iter};
+use serde_json::{Map, Value};
 
-use super::{Bound, Output, failed, rejected, rolled_back};
-use crate::{Status, adapter::Request, failure::Failure, shape::size_within, template::as_text};
+use super::{BoundQuery, Output, failed, rejected, rolled_back};
+use crate::adapter::Request;
+use crate::failure::Failure;
+use crate::json::{as_text, size_within};
+use crate::status::Status;
 
 /// The deadline is looked at once in this many steps of SQLite's virtual machine.
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
@@ -24,17 +22,26 @@ const MIN_LENGTH_LIMIT: usize = 1 << 20;
 
 pub(super) async fn run(
     file: PathBuf,
-    statement: Bound,
+    query: BoundQuery,
     write: bool,
     request: &Request<'_>,
 ) -> Result<Output, Failure> {
-    let (deadline, max_bytes) = (request.deadline.into_std(), request.max_bytes());
+    let deadline = request.deadline.into_std();
+    let max_bytes = request.max_bytes();
     let job = tokio::task::spawn_blocking(move || {
-        let connection = open(&file, write, deadline, max_bytes)
+        let mut connection = open(&file, write, deadline, max_bytes)
             .map_err(|error| Failure::unreachable(&error))?;
-        transact(connection, &statement, write, max_bytes)
+        let behavior = if write {
+            TransactionBehavior::Immediate
+        } else {
+            TransactionBehavior::Deferred
+        };
+        let transaction = connection.transaction_with_behavior(behavior)?;
+        let output = execute(&transaction, &query, max_bytes)?;
+        transaction.commit()?;
+        Ok(output)
     });
-    job.await.map_err(|_| Failure::broke_off())?
+    job.await.map_err(|_| Failure::connection_lost())?
 }
 
 fn open(
@@ -62,52 +69,45 @@ fn open(
     Ok(connection)
 }
 
-fn transact(
-    mut connection: Connection,
-    bound: &Bound,
-    write: bool,
+fn execute(
+    connection: &Connection,
+    query: &BoundQuery,
     max_bytes: usize,
 ) -> Result<Output, Failure> {
-    let behaviour = if write {
-        TransactionBehavior::Immediate
-    } else {
-        TransactionBehavior::Deferred
-    };
-    let transaction = connection.transaction_with_behavior(behaviour)?;
-    let mut statement = transaction.prepare(&bound.text)?;
+    let mut statement = connection.prepare(&query.text)?;
     let columns: Vec<String> = statement.column_names().map(str::to_owned).collect();
-    let values = params_from_iter(bound.values.iter().map(to_cell));
-    let output = if columns.is_empty() {
-        Output::Changed(statement.execute(values)? as u64)
-    } else {
-        let (mut rows, mut room) = (Vec::new(), max_bytes);
-        for row in statement.query_map(values, |row| to_json(row, &columns))? {
-            let row = row?;
-            room -= size_within(&row, room)
-                .ok_or_else(|| rolled_back(Failure::too_large(max_bytes)))?;
-            rows.push(row);
-        }
-        Output::Rows(rows)
-    };
-    drop(statement);
-    transaction.commit()?;
-    Ok(output)
+    let values = params_from_iter(query.values.iter().map(to_sql));
+    if columns.is_empty() {
+        return Ok(Output::Changed(statement.execute(values)? as u64));
+    }
+    let mut rows = Vec::new();
+    let mut bytes_left = max_bytes;
+    for row in statement.query_map(values, |row| to_json(row, &columns))? {
+        let row = row?;
+        let Some(size) = size_within(&row, bytes_left) else {
+            return Err(rolled_back(Failure::too_large(max_bytes)));
+        };
+        bytes_left -= size;
+        rows.push(row);
+    }
+    Ok(Output::Rows(rows))
 }
 
-fn to_cell(value: &Value) -> Cell {
-    match (value, value.as_i64()) {
-        (_, Some(integer)) => Cell::Integer(integer),
-        (Value::Null, _) => Cell::Null,
-        (Value::Bool(truth), _) => Cell::Integer((*truth).into()),
-        (Value::Number(number), _) if number.is_f64() => {
-            number.as_f64().map_or(Cell::Null, Cell::Real)
+fn to_sql(value: &Value) -> SqlValue {
+    match value {
+        Value::Null => SqlValue::Null,
+        Value::Bool(flag) => SqlValue::Integer((*flag).into()),
+        Value::Number(number) if let Some(integer) = number.as_i64() => SqlValue::Integer(integer),
+        Value::Number(number) if number.is_f64() => {
+            number.as_f64().map_or(SqlValue::Null, SqlValue::Real)
         }
-        _ => Cell::Text(as_text(value).into_owned()),
+        _ => SqlValue::Text(as_text(value).into_owned()),
     }
 }
 
 fn to_json(row: &Row<'_>, columns: &[String]) -> rusqlite::Result<Value> {
-    let field = |(index, name): (usize, &String)| {
+    let mut fields = Map::new();
+    for (index, name) in columns.iter().enumerate() {
         let value = match row.get_ref(index)? {
             ValueRef::Null => Value::Null,
             ValueRef::Integer(integer) => integer.into(),
@@ -115,9 +115,9 @@ fn to_json(row: &Row<'_>, columns: &[String]) -> rusqlite::Result<Value> {
             ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
             ValueRef::Blob(bytes) => format!("[{} bytes]", bytes.len()).into(),
         };
-        Ok((name.clone(), value))
-    };
-    columns.iter().enumerate().map(field).collect()
+        fields.insert(name.clone(), value);
+    }
+    Ok(fields.into())
 }
 
 impl From<rusqlite::Error> for Failure {

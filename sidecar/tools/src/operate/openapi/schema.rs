@@ -4,15 +4,16 @@
 //! more often goes under `$defs`. That covers recursion, since a cycle is entered at a schema that
 //! is referred to twice, and it keeps the output no larger than the input.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
-use super::unique_name;
+use crate::json::entries;
+use crate::operate::import::UniqueNames;
 
 /// Keywords whose value is a schema or a list of schemas.
-const NESTING: [&str; 15] = [
+const SCHEMA_KEYWORDS: [&str; 15] = [
     "items",
     "prefixItems",
     "contains",
@@ -30,7 +31,7 @@ const NESTING: [&str; 15] = [
     "contentSchema",
 ];
 /// Keywords whose value maps names to schemas.
-const NAMING: [&str; 3] = ["properties", "patternProperties", "dependentSchemas"];
+const SCHEMA_MAP_KEYWORDS: [&str; 3] = ["properties", "patternProperties", "dependentSchemas"];
 /// Keywords that would cost tokens, or confuse a validator, and tell a model nothing.
 const DROPPED: [&str; 10] = [
     "xml",
@@ -49,11 +50,14 @@ const ANNOTATIONS: [&str; 5] = ["description", "title", "default", "deprecated",
 const MAX_INLINE_DEPTH: usize = 12;
 const MAX_ALIASES: usize = 32;
 
+/// What one `$ref` points at.
 fn target<'a>(document: &'a Value, reference: &str) -> Result<&'a Value, String> {
-    let outside =
-        || format!("`{reference}` is in another file; bundle the document into one first");
-    let pointer =
-        percent_decode_str(reference.strip_prefix('#').ok_or_else(outside)?).decode_utf8_lossy();
+    let Some(fragment) = reference.strip_prefix('#') else {
+        return Err(format!(
+            "`{reference}` is in another file; bundle the document into one first"
+        ));
+    };
+    let pointer = percent_decode_str(fragment).decode_utf8_lossy();
     document
         .pointer(&pointer)
         .ok_or_else(|| format!("`{reference}` points at nothing"))
@@ -70,51 +74,20 @@ pub(super) fn resolve<'a>(document: &'a Value, mut value: &'a Value) -> Result<&
     Err("a `$ref` refers only to itself".into())
 }
 
-/// The schemas directly inside one.
-fn children(schema: &Value) -> impl Iterator<Item = &Value> {
-    let nested = NESTING.iter().filter_map(|keyword| schema.get(keyword));
-    let listed = nested.flat_map(|value| {
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-    });
-    listed.chain(
-        NAMING
-            .iter()
-            .filter_map(|keyword| schema[keyword].as_object())
-            .flat_map(Map::values),
-    )
-}
-
 /// `root`, whose references point into `document`, as a JSON Schema that stands alone.
 pub(super) fn standalone(document: &Value, root: &Value) -> Result<Value, String> {
     let mut converter = Converter {
         document,
-        uses: HashMap::new(),
-        names: HashMap::new(),
-        taken: HashSet::new(),
-        wanted: Vec::new(),
+        uses: count_references(document, root)?,
+        definition_names: HashMap::new(),
+        names: UniqueNames::default(),
+        pending: Vec::new(),
     };
-    let mut unvisited = vec![root];
-    while let Some(schema) = unvisited.pop() {
-        unvisited.extend(children(schema));
-        if let Some(reference) = schema["$ref"].as_str() {
-            resolve(document, schema)?;
-            if *converter
-                .uses
-                .entry(reference)
-                .and_modify(|uses| *uses += 1)
-                .or_insert(1)
-                == 1
-            {
-                unvisited.push(target(document, reference)?);
-            }
-        }
-    }
     let mut schema = converter.convert(root, 0)?;
     let mut definitions = BTreeMap::new();
-    while let Some((name, reference)) = converter.wanted.pop() {
-        definitions.insert(name, converter.convert(target(document, reference)?, 0)?);
+    while let Some(reference) = converter.pending.pop() {
+        let definition = converter.convert(target(document, reference)?, 0)?;
+        definitions.insert(converter.definition_names[reference].clone(), definition);
     }
     if !definitions.is_empty() {
         schema["$defs"] = json!(definitions);
@@ -122,14 +95,52 @@ pub(super) fn standalone(document: &Value, root: &Value) -> Result<Value, String
     Ok(schema)
 }
 
+/// How often each reference occurs in `root` and in the schemas that it refers to.
+fn count_references<'a>(
+    document: &'a Value,
+    root: &'a Value,
+) -> Result<HashMap<&'a str, usize>, String> {
+    let mut uses = HashMap::new();
+    let mut unvisited = vec![root];
+    while let Some(schema) = unvisited.pop() {
+        unvisited.extend(subschemas(schema));
+        let Some(reference) = schema["$ref"].as_str() else {
+            continue;
+        };
+        // This refuses a chain of references that never ends.
+        resolve(document, schema)?;
+        let count = uses.entry(reference).or_insert(0);
+        *count += 1;
+        if *count == 1 {
+            unvisited.push(target(document, reference)?);
+        }
+    }
+    Ok(uses)
+}
+
+/// The schemas directly inside one.
+fn subschemas(schema: &Value) -> Vec<&Value> {
+    let mut found = Vec::new();
+    for keyword in SCHEMA_KEYWORDS {
+        match schema.get(keyword) {
+            Some(Value::Array(list)) => found.extend(list),
+            one => found.extend(one),
+        }
+    }
+    for keyword in SCHEMA_MAP_KEYWORDS {
+        found.extend(entries(&schema[keyword]).map(|(_, schema)| schema));
+    }
+    found
+}
+
 struct Converter<'a> {
     document: &'a Value,
     uses: HashMap<&'a str, usize>,
     /// Each shared reference's name under `$defs`.
-    names: HashMap<&'a str, String>,
-    taken: HashSet<String>,
-    /// Definitions that are named and not yet converted.
-    wanted: Vec<(String, &'a str)>,
+    definition_names: HashMap<&'a str, String>,
+    names: UniqueNames,
+    /// References that are named and not yet converted.
+    pending: Vec<&'a str>,
 }
 
 impl<'a> Converter<'a> {
@@ -144,62 +155,64 @@ impl<'a> Converter<'a> {
         let mut converted = Map::new();
         for (keyword, value) in keywords {
             let value = match (keyword.as_str(), value) {
-                (keyword, _)
-                    if keyword == "$ref"
-                        || keyword.starts_with("x-")
-                        || DROPPED.contains(&keyword) =>
-                {
-                    continue;
+                ("$ref", _) => continue,
+                (keyword, _) if keyword.starts_with("x-") || DROPPED.contains(&keyword) => continue,
+                (keyword, _) if SCHEMA_KEYWORDS.contains(&keyword) => {
+                    self.convert(value, depth + 1)?
                 }
-                (keyword, _) if NESTING.contains(&keyword) => self.convert(value, depth + 1)?,
-                (keyword, Value::Object(named)) if NAMING.contains(&keyword) => {
-                    let sendable = named
-                        .iter()
-                        .filter(|(_, schema)| !is_read_only(self.document, schema));
-                    let sendable: Vec<_> = sendable.collect();
-                    let entries = sendable
-                        .into_iter()
-                        .map(|(name, schema)| Ok((name.clone(), self.convert(schema, depth + 1)?)));
-                    Value::Object(entries.collect::<Result<_, String>>()?)
+                (keyword, Value::Object(named)) if SCHEMA_MAP_KEYWORDS.contains(&keyword) => {
+                    self.convert_properties(named, depth + 1)?
                 }
-                ("required", Value::Array(names)) => {
-                    let property =
-                        |name: &Value| &schema["properties"][name.as_str().unwrap_or_default()];
-                    names
-                        .iter()
-                        .filter(|name| !is_read_only(self.document, property(name)))
-                        .cloned()
-                        .collect()
-                }
+                ("required", Value::Array(names)) => self.writable_names(schema, names),
                 // Some generators mark a property itself as required, which no draft in use allows.
                 ("required", _) => continue,
                 _ => value.clone(),
             };
             converted.insert(keyword.clone(), value);
         }
-        modernise_bounds(&mut converted);
+        convert_exclusive_bounds(&mut converted);
         let converted = match schema["$ref"].as_str() {
-            Some(reference) => merge(self.referenced(reference, depth)?, converted),
+            Some(reference) => merge(self.convert_reference(reference, depth)?, converted),
             None => converted.into(),
         };
-        Ok(if schema["nullable"] == true {
-            or_null(converted)
-        } else {
-            converted
-        })
+        if schema["nullable"] == true {
+            return Ok(or_null(converted));
+        }
+        Ok(converted)
     }
 
-    fn referenced(&mut self, reference: &'a str, depth: usize) -> Result<Value, String> {
+    fn convert_properties(
+        &mut self,
+        properties: &'a Map<String, Value>,
+        depth: usize,
+    ) -> Result<Value, String> {
+        let mut converted = Map::new();
+        for (name, schema) in properties {
+            if !is_read_only(self.document, schema) {
+                converted.insert(name.clone(), self.convert(schema, depth)?);
+            }
+        }
+        Ok(converted.into())
+    }
+
+    /// Those of `names` that are not read-only properties of `schema`.
+    fn writable_names(&self, schema: &Value, names: &[Value]) -> Value {
+        let mut writable = names.to_vec();
+        writable.retain(|name| {
+            let property = &schema["properties"][name.as_str().unwrap_or_default()];
+            !is_read_only(self.document, property)
+        });
+        writable.into()
+    }
+
+    fn convert_reference(&mut self, reference: &'a str, depth: usize) -> Result<Value, String> {
         if self.uses.get(reference) == Some(&1) && depth < MAX_INLINE_DEPTH {
             return self.convert(target(self.document, reference)?, depth + 1);
         }
-        let name = self.names.entry(reference).or_insert_with(|| {
-            let name = unique_name(
-                reference.rsplit('/').next().unwrap_or_default(),
-                &mut self.taken,
-            );
-            self.wanted.push((name.clone(), reference));
-            name
+        let name = self.definition_names.entry(reference).or_insert_with(|| {
+            self.pending.push(reference);
+            let last_segment = reference.rsplit('/').next().unwrap_or_default();
+            self.names.take(last_segment)
         });
         Ok(json!({"$ref": format!("#/$defs/{name}")}))
     }
@@ -227,7 +240,7 @@ fn merge(referenced: Value, mut beside: Map<String, Value>) -> Value {
 }
 
 /// OpenAPI 3.0 writes an exclusive bound as a flag beside the inclusive one.
-fn modernise_bounds(schema: &mut Map<String, Value>) {
+fn convert_exclusive_bounds(schema: &mut Map<String, Value>) {
     for (exclusive, inclusive) in [
         ("exclusiveMinimum", "minimum"),
         ("exclusiveMaximum", "maximum"),

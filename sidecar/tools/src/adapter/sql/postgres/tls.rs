@@ -1,23 +1,17 @@
 //! TLS for PostgreSQL, verified against the same system roots as HTTP tools.
 
-use std::{
-    io,
-    pin::Pin,
-    sync::{Arc, LazyLock},
-    task::{Context, Poll},
-};
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use rustls_platform_verifier::ConfigVerifierExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_postgres::{
-    Socket,
-    tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream},
-};
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{self, ClientConfig},
-};
+use tokio_postgres::Socket;
+use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::{self, ClientConfig};
 
 static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> =
     LazyLock::new(|| ClientConfig::with_platform_verifier().map(Arc::new));
@@ -49,10 +43,8 @@ impl TlsConnect<Socket> for Tls {
     fn connect(self, socket: Socket) -> Self::Future {
         Box::pin(async move {
             let connector = TlsConnector::from(CONFIG.clone().map_err(io::Error::other)?);
-            connector
-                .connect(self.host.try_into().map_err(io::Error::other)?, socket)
-                .await
-                .map(Stream)
+            let server_name = self.host.try_into().map_err(io::Error::other)?;
+            connector.connect(server_name, socket).await.map(Stream)
         })
     }
 }
