@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, Template, UndefinedBehavior};
 use serde_json::{Map, Value, json};
 use signalbox_tools::Outcome;
 
-use crate::{Flaw, Report};
+use crate::error::Flaw;
+use crate::plan::Report;
 
 /// Bounds the work of one rendering, whatever the tool returned.
 const FUEL: u64 = 1_000_000;
@@ -17,10 +18,17 @@ const DEFAULT_REPLY: &str = "{{ data if data is string else data | tojson }}";
 
 /// A template cannot be read or rendered.
 #[derive(Debug, thiserror::Error)]
-#[error("{}{}", .0.kind(), .0.detail().map(|detail| format!(": {detail}")).unwrap_or_default())]
+#[error("{}", describe(.0))]
 pub struct ReplyError(#[from] minijinja::Error);
 
-/// The keys of a route that word its answer.
+fn describe(error: &minijinja::Error) -> String {
+    match error.detail() {
+        Some(detail) => format!("{}: {detail}", error.kind()),
+        None => error.kind().to_string(),
+    }
+}
+
+/// The keys of a route from which its answer is rendered.
 #[derive(Debug, Clone, Copy)]
 pub struct Templates<'c> {
     /// The answer.
@@ -46,7 +54,7 @@ pub struct Worded {
 pub struct Replies {
     environment: Environment<'static>,
     /// The names in each route's `reply_data`.
-    fields: BTreeMap<usize, Vec<String>>,
+    data_fields: BTreeMap<usize, Vec<String>>,
 }
 
 impl Default for Replies {
@@ -55,9 +63,8 @@ impl Default for Replies {
         // "Order 1 is ." would be a wrong answer, so printing a missing field is an error.
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         environment.set_fuel(Some(FUEL));
-        let is_markup = |name: &str| name.ends_with("/channels/web");
-        environment.set_auto_escape_callback(move |name| {
-            if is_markup(name) {
+        environment.set_auto_escape_callback(|name| {
+            if name.ends_with("/channels/web") {
                 AutoEscape::Html
             } else {
                 AutoEscape::None
@@ -65,7 +72,7 @@ impl Default for Replies {
         });
         Self {
             environment,
-            fields: BTreeMap::new(),
+            data_fields: BTreeMap::new(),
         }
     }
 }
@@ -73,35 +80,23 @@ impl Default for Replies {
 impl Replies {
     /// Compiles the templates of the route at position `route`.
     pub fn add(&mut self, route: usize, templates: Templates<'_>) -> Result<(), Flaw> {
-        let usual = [
-            ("reply", templates.reply.or(Some(DEFAULT_REPLY))),
-            ("failure_reply", templates.failure_reply),
-        ];
-        let usual = usual
-            .into_iter()
-            .filter_map(|(key, source)| Some((key.to_owned(), source?.to_owned())));
-        let channels = templates
-            .channels
-            .iter()
-            .map(|(name, it)| (format!("channels/{}", name.to_lowercase()), it.clone()));
-        let data = templates.reply_data.iter().map(|(name, it)| {
-            (
-                format!("reply_data/{name}"),
-                format!("{{{{ ({it}) | tojson }}}}"),
-            )
-        });
-        for (key, source) in usual.chain(channels).chain(data) {
-            let added = self
-                .environment
-                .add_template_owned(format!("{route}/{key}"), source);
-            added.map_err(|error| Flaw::new(&key, ReplyError(error)))?;
+        self.compile(route, "reply", templates.reply.unwrap_or(DEFAULT_REPLY))?;
+        if let Some(source) = templates.failure_reply {
+            self.compile(route, "failure_reply", source)?;
         }
-        self.fields
-            .insert(route, templates.reply_data.keys().cloned().collect());
+        for (channel, source) in templates.channels {
+            self.compile(route, &channel_key(channel), source)?;
+        }
+        for (field, expression) in templates.reply_data {
+            let source = format!("{{{{ ({expression}) | tojson }}}}");
+            self.compile(route, &data_key(field), &source)?;
+        }
+        let fields = templates.reply_data.keys().cloned().collect();
+        self.data_fields.insert(route, fields);
         Ok(())
     }
 
-    /// The answer for one tool's `outcome`, or `None` for a failure that the route has no words
+    /// The answer for one tool's `outcome`, or `None` for a failure that the route has no template
     /// for.
     pub fn for_outcome(
         &self,
@@ -110,12 +105,8 @@ impl Replies {
         captures: &BTreeMap<String, String>,
         outcome: &Outcome,
     ) -> Result<Option<Worded>, ReplyError> {
-        self.render(
-            route,
-            channel,
-            captures,
-            json!({"status": outcome.status, "data": outcome.data}),
-        )
+        let context = json!({"status": outcome.status, "data": outcome.data});
+        self.render(route, channel, captures, context)
     }
 
     /// The same for a plan. `data` holds the result of each step that succeeded, by its id.
@@ -126,19 +117,20 @@ impl Replies {
         captures: &BTreeMap<String, String>,
         report: &Report,
     ) -> Result<Option<Worded>, ReplyError> {
-        let succeeded = report
-            .steps
-            .iter()
-            .filter(|(_, step)| step["status"] == "ok");
-        let data: Map<_, _> = succeeded
-            .map(|(id, step)| (id.clone(), step["data"].clone()))
-            .collect();
-        self.render(
-            route,
-            channel,
-            captures,
-            json!({"status": report.status, "data": data, "steps": report.steps}),
-        )
+        let mut data = Map::new();
+        for (id, step) in &report.steps {
+            if step["status"] == "ok" {
+                data.insert(id.clone(), step["data"].clone());
+            }
+        }
+        let context = json!({"status": report.status, "data": data, "steps": report.steps});
+        self.render(route, channel, captures, context)
+    }
+
+    fn compile(&mut self, route: usize, key: &str, source: &str) -> Result<(), Flaw> {
+        self.environment
+            .add_template_owned(template_name(route, key), source.to_owned())
+            .map_err(|error| Flaw::new(key, ReplyError(error)))
     }
 
     fn render(
@@ -148,39 +140,76 @@ impl Replies {
         captures: &BTreeMap<String, String>,
         mut context: Value,
     ) -> Result<Option<Worded>, ReplyError> {
-        for (name, text) in captures {
-            context
-                .as_object_mut()
-                .map(|context| context.entry(name).or_insert_with(|| text.as_str().into()));
+        if let Some(variables) = context.as_object_mut() {
+            for (name, text) in captures {
+                variables
+                    .entry(name)
+                    .or_insert_with(|| text.as_str().into());
+            }
         }
         let is_ok = context["status"] == "ok";
         let context = minijinja::Value::from(Serde(context));
-        let template = |key: &str| self.environment.get_template(&format!("{route}/{key}"));
-        let variant = channel
-            .filter(|_| is_ok)
-            .and_then(|name| template(&format!("channels/{}", name.to_lowercase())).ok());
-        let Some(words) =
-            variant.or_else(|| template(if is_ok { "reply" } else { "failure_reply" }).ok())
-        else {
+        let Some(template) = self.choose_template(route, channel, is_ok) else {
             return Ok(None);
         };
-        let mut data = Map::new();
-        for name in self
-            .fields
-            .get(&route)
-            .into_iter()
-            .flatten()
-            .filter(|_| is_ok)
-        {
-            let json = template(&format!("reply_data/{name}"))?.render(context.clone())?;
-            data.insert(
-                name.clone(),
-                serde_json::from_str(&json).unwrap_or_default(),
-            );
-        }
+        let data = if is_ok {
+            self.render_data(route, &context)?
+        } else {
+            Map::new()
+        };
         Ok(Some(Worded {
-            text: words.render(context)?,
-            data: Some(data).filter(|data| !data.is_empty()),
+            text: template.render(context)?,
+            data: (!data.is_empty()).then_some(data),
         }))
     }
+
+    fn choose_template(
+        &self,
+        route: usize,
+        channel: Option<&str>,
+        is_ok: bool,
+    ) -> Option<Template<'_, '_>> {
+        if !is_ok {
+            return self.template(route, "failure_reply").ok();
+        }
+        if let Some(channel) = channel
+            && let Ok(template) = self.template(route, &channel_key(channel))
+        {
+            return Some(template);
+        }
+        self.template(route, "reply").ok()
+    }
+
+    fn render_data(
+        &self,
+        route: usize,
+        context: &minijinja::Value,
+    ) -> Result<Map<String, Value>, ReplyError> {
+        let mut data = Map::new();
+        for field in self.data_fields.get(&route).into_iter().flatten() {
+            let json = self
+                .template(route, &data_key(field))?
+                .render(context.clone())?;
+            let value = serde_json::from_str(&json).unwrap_or_default();
+            data.insert(field.clone(), value);
+        }
+        Ok(data)
+    }
+
+    fn template(&self, route: usize, key: &str) -> Result<Template<'_, '_>, minijinja::Error> {
+        self.environment.get_template(&template_name(route, key))
+    }
+}
+
+/// Names the template that the route at position `route` has under `key`.
+fn template_name(route: usize, key: &str) -> String {
+    format!("{route}/{key}")
+}
+
+fn channel_key(channel: &str) -> String {
+    format!("channels/{}", channel.to_lowercase())
+}
+
+fn data_key(field: &str) -> String {
+    format!("reply_data/{field}")
 }

@@ -13,6 +13,9 @@ use signalbox_protocol::policy::Api;
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_protocol::understand::Priority;
 
+/// Keeps the keys of tickets apart from any other use of the same secrets.
+const KEY_CONTEXT: &str = "signalbox tickets 1";
+
 /// The keys that sign tickets.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -68,23 +71,21 @@ pub struct Ticket {
 
 /// Signs and checks tickets.
 pub struct Tickets {
-    keys: Vec<[u8; 32]>,
+    /// Never empty. The first signs, and all are accepted.
+    keys: Vec<[u8; blake3::KEY_LEN]>,
     lifetime_s: u64,
 }
 
 impl Tickets {
-    /// `token` stands in when the config names no key.
+    /// The key derives from `token` when the config names none.
     pub fn new(config: &TicketsConfig, token: &str) -> Result<Self, MissingSecret> {
-        let mut secrets = config
-            .keys
-            .iter()
-            .map(Secret::reveal)
-            .collect::<Result<Vec<_>, _>>()?;
-        secrets.extend(secrets.is_empty().then(|| token.to_owned()));
-        let keys = secrets
-            .iter()
-            .map(|secret| blake3::derive_key("signalbox tickets 1", secret.as_bytes()))
-            .collect();
+        let mut keys = Vec::new();
+        for secret in &config.keys {
+            keys.push(blake3::derive_key(KEY_CONTEXT, secret.reveal()?.as_bytes()));
+        }
+        if keys.is_empty() {
+            keys.push(blake3::derive_key(KEY_CONTEXT, token.as_bytes()));
+        }
         Ok(Self {
             keys,
             lifetime_s: config.lifetime_s.into(),
@@ -93,34 +94,40 @@ impl Tickets {
 
     /// The ticket as a header's value. `now` is in seconds since 1970.
     pub fn sign(&self, ticket: &Ticket, now: u64) -> String {
-        let claims = URL_SAFE_NO_PAD
-            .encode(serde_json::to_vec(&(now + self.lifetime_s, ticket)).unwrap_or_default());
-        format!(
-            "{claims}.{}",
-            blake3::keyed_hash(&self.keys[0], claims.as_bytes())
-        )
+        let expires = now + self.lifetime_s;
+        let json = serde_json::to_vec(&(expires, ticket)).unwrap_or_default();
+        let claims = URL_SAFE_NO_PAD.encode(json);
+        let signature = blake3::keyed_hash(&self.keys[0], claims.as_bytes());
+        format!("{claims}.{signature}")
     }
 
     /// The ticket in a header's value, if it is ours and still holds. Its body is checked by
     /// [`Ticket::admit`].
-    pub fn open(&self, shown: &str, now: u64) -> Result<Ticket, Refusal> {
-        let verify = || {
-            let (claims, seal) = shown.split_once('.')?;
-            let seal: blake3::Hash = seal.parse().ok()?;
-            // Hashes are compared in constant time.
-            self.keys
-                .iter()
-                .find(|key| blake3::keyed_hash(key, claims.as_bytes()) == seal)?;
-            serde_json::from_slice::<(u64, Ticket)>(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
+    pub fn open(&self, header: &str, now: u64) -> Result<Ticket, Refusal> {
+        let Some((expires, ticket)) = self.verify(header) else {
+            let message = "the request has no ticket that this sidecar signed";
+            return Err(Refusal::new(Cause::Forbidden, message));
         };
-        match verify() {
-            Some((expires, ticket)) if now <= expires => Ok(ticket),
-            Some(_) => Err(Refusal::new(Cause::Forbidden, "the ticket has expired")),
-            None => Err(Refusal::new(
-                Cause::Forbidden,
-                "the request has no ticket that this sidecar signed",
-            )),
+        if now > expires {
+            return Err(Refusal::new(Cause::Forbidden, "the ticket has expired"));
         }
+        Ok(ticket)
+    }
+
+    /// The expiry time and the ticket in `header`, if one of the keys signed it.
+    fn verify(&self, header: &str) -> Option<(u64, Ticket)> {
+        let (claims, signature) = header.split_once('.')?;
+        let signature: blake3::Hash = signature.parse().ok()?;
+        // Hashes are compared in constant time.
+        let is_signed = self
+            .keys
+            .iter()
+            .any(|key| blake3::keyed_hash(key, claims.as_bytes()) == signature);
+        if !is_signed {
+            return None;
+        }
+        let json = URL_SAFE_NO_PAD.decode(claims).ok()?;
+        serde_json::from_slice(&json).ok()
     }
 }
 

@@ -1,128 +1,112 @@
 //! The answer cache.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use signalbox_protocol::headers;
+use std::time::Duration;
 
-use super::{Job, Run};
-use crate::wire::Turn;
+use serde::{Deserialize, Serialize};
+use signalbox_protocol::headers;
+use signalbox_state::State;
+use tracing::debug;
+
+use super::job::Job;
+use super::response::Headers;
+use crate::digest::digest;
 
 /// Says `hit` when the answer came from the cache.
 const CACHE_HEADER: &str = "x-signalbox-cache";
 
 #[derive(Serialize, Deserialize)]
-struct Cached {
-    text: String,
-    sources: String,
+pub struct CachedAnswer {
+    pub text: String,
+    /// The value of `x-signalbox-sources`.
+    pub sources: String,
 }
 
-impl Job {
+/// The headers of a response from the cache.
+pub fn hit_headers(sources: String) -> Headers {
+    let mut hit_headers = vec![(CACHE_HEADER, "hit".to_owned())];
+    if !sources.is_empty() {
+        hit_headers.push((headers::SOURCES, sources));
+    }
+    hit_headers
+}
+
+/// The cache, as one request may use it.
+pub struct AnswerCache<'r> {
+    state: State,
+    job: &'r Job,
+    ttl: Duration,
+}
+
+impl<'r> AnswerCache<'r> {
+    /// `None` when the route has no cache, or the client has ruled it out.
+    pub fn open(state: &State, job: &'r Job) -> Option<Self> {
+        let ttl = job.route.cache_ttl?;
+        if has_cache_directive(job, "no-store") {
+            return None;
+        }
+        Some(Self {
+            state: state.or_local(),
+            job,
+            ttl,
+        })
+    }
+
+    pub async fn get(&self) -> Option<CachedAnswer> {
+        let job = self.job;
+        if has_cache_directive(job, "no-cache") {
+            return None;
+        }
+        let stored = self.state.get(&self.key()).await.unwrap_or_else(|error| {
+            debug!(%error, "skipping the answer cache");
+            None
+        });
+        let answer = serde_json::from_slice(&stored?).ok()?;
+        // The key holds the current knowledge version, unless the route's agents have stayed on an
+        // earlier one. That one may have gone since, with a document that was erased.
+        let may_be_old_version = job.route.capability.is_some() && job.ticket.kb_version.is_some();
+        if may_be_old_version && job.host.ground().await.is_err() {
+            debug!("skipping a cached answer whose knowledge version cannot be searched");
+            return None;
+        }
+        Some(answer)
+    }
+
+    pub async fn put(&self, answer: &CachedAnswer) {
+        let json = serde_json::to_vec(answer).unwrap_or_default();
+        if let Err(error) = self.state.set(&self.key(), &json, self.ttl).await {
+            debug!(%error, "an answer was not cached");
+        }
+    }
+
     /// A client's credential is part of the key, since without `identity` it is all that tells
     /// callers apart.
-    fn cache_key(&self) -> String {
-        let Self { ticket, route, .. } = self;
+    fn key(&self) -> String {
+        let job = self.job;
+        let ticket = &job.ticket;
         let credentials =
-            headers::CREDENTIALS.map(|name| self.headers.get(name).map(|value| value.as_bytes()));
+            headers::CREDENTIALS.map(|name| job.headers.get(name).map(|value| value.as_bytes()));
         let config = (
             &ticket.bundle,
             ticket.route,
-            &route.revision,
+            &job.route.revision,
             &ticket.kb_version,
         );
-        format!(
-            "answer-1:{}",
-            crate::digest(&(
-                &ticket.caller,
-                credentials,
-                config,
-                ticket.api,
-                &ticket.digest
-            ))
-        )
-    }
-
-    fn cache_control(&self, directive: &str) -> bool {
-        self.header("cache-control").is_some_and(|value| {
-            value
-                .split(',')
-                .any(|it| it.trim().eq_ignore_ascii_case(directive))
-        })
+        let parts = (
+            &ticket.caller,
+            credentials,
+            config,
+            ticket.api,
+            &ticket.digest,
+        );
+        format!("answer-1:{}", digest(&parts))
     }
 }
 
-impl Run {
-    pub(super) async fn answer_from_cache(&mut self) -> bool {
-        let job = &self.job;
-        if job.route.cache_ttl.is_none()
-            || job.cache_control("no-cache")
-            || job.cache_control("no-store")
-        {
-            return false;
-        }
-        let stored = self
-            .loops
-            .state
-            .or_local()
-            .get(&job.cache_key())
-            .await
-            .ok()
-            .flatten();
-        let Some(Cached { text, sources }) =
-            stored.and_then(|json| serde_json::from_slice(&json).ok())
-        else {
-            return false;
-        };
-        // The key holds the current knowledge version, unless the route's agents have stayed on an
-        // earlier one. That one may have gone since, with a document that was erased.
-        if job.route.capability.is_some()
-            && job.ticket.kb_version.is_some()
-            && job.host.ground().await.is_err()
-        {
-            return false;
-        }
-        let notes = [
-            (CACHE_HEADER, "hit".to_owned()),
-            (headers::SOURCES, sources),
-        ];
-        self.client
-            .note(
-                notes
-                    .into_iter()
-                    .filter(|(_, value)| !value.is_empty())
-                    .collect(),
-            )
-            .await;
-        self.client.say(&text, Value::Null).await;
-        true
-    }
-
-    /// Keeps only an answer that can stand for another run: nothing was written, failed, or was
-    /// skipped or left to a stand-in.
-    pub(super) async fn store_in_cache(&self, turn: &Turn, passages: usize) {
-        let is_exceptional = self.has_written
-            || self.has_failed_call
-            || self.is_degraded
-            || self.has_fallen_back
-            || self.first_pause.is_some();
-        let Some(ttl) = self.job.route.cache_ttl else {
-            return;
-        };
-        if is_exceptional || turn.text.is_empty() || self.job.cache_control("no-store") {
-            return;
-        }
-        let cached = Cached {
-            text: turn.text.clone(),
-            sources: self.sources(passages),
-        };
-        let json = serde_json::to_vec(&cached).unwrap_or_default();
-        if let Err(error) = self
-            .loops
-            .state
-            .or_local()
-            .set(&self.job.cache_key(), &json, ttl)
-            .await
-        {
-            tracing::debug!(%error, "an answer was not cached");
-        }
-    }
+fn has_cache_directive(job: &Job, wanted: &str) -> bool {
+    let Some(directives) = job.header("cache-control") else {
+        return false;
+    };
+    directives
+        .split(',')
+        .any(|directive| directive.trim().eq_ignore_ascii_case(wanted))
 }

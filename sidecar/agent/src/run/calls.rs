@@ -1,33 +1,28 @@
-//! Sorts a turn's calls into ours, the client's and mistakes, and runs ours.
+//! The tool calls of one turn, from the model's asking to their results. A paused loop stores these
+//! types, so their serialized names are fixed.
 
-use std::mem::DropGuard;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-
-use futures::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use signalbox_tools::{Call, Tool};
 
-use super::Run;
-use super::pause::{Slot, Standing};
-use crate::plan::{self, Plan, Setting};
-use crate::wire::{ToolCall, Turn};
+use crate::plan::Plan;
+use crate::wire::Dialect;
 
-const MAX_CALLS_A_TURN: usize = 64;
-/// With this many calls in flight on a replica, each loop is down to one at a time.
-const BUSY_CALLS: usize = 512;
+/// The tool with which a client is asked to confirm a write.
+pub const CONFIRM_TOOL: &str = "signalbox_confirm";
+/// Starts the id of a pause, and so of each call that a paused loop gives to its client.
+pub const PAUSE_ID_PREFIX: &str = "sbx_";
 
 /// What a model asked for, checked, and with masked values put back.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Work {
+pub enum Invocation {
     Call { tool: String, arguments: Value },
     Plan { steps: Plan },
 }
 
-impl Work {
-    fn tools(&self) -> Vec<&str> {
+impl Invocation {
+    /// The names of the tools that it may call.
+    pub fn tools(&self) -> Vec<&str> {
         match self {
             Self::Call { tool, .. } => vec![tool],
             Self::Plan { steps } => steps.tools().collect(),
@@ -35,185 +30,80 @@ impl Work {
     }
 }
 
-/// How many calls of one loop may run at once, while `in_flight` run on the replica.
-fn parallelism(most: usize, in_flight: usize) -> usize {
-    (most * BUSY_CALLS.saturating_sub(in_flight))
-        .div_ceil(BUSY_CALLS)
-        .max(1)
+/// One call of a turn.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PendingCall {
+    /// The model's id for it.
+    pub id: String,
+    #[serde(rename = "standing")]
+    pub state: CallState,
 }
 
-impl Run {
-    fn offered(&self, name: &str) -> Option<&Arc<Tool>> {
-        self.offered.iter().find(|tool| tool.name() == name)
+/// How far a call has come.
+///
+/// Running a `Ready` call makes it `Done`. The client's next request makes a `ForClient` call
+/// `Done`, and an `Unconfirmed` one `Ready` or, if the user declined, `Done`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CallState {
+    Ready(Invocation),
+    Unconfirmed(Invocation),
+    /// The tool is the client's own.
+    #[serde(rename = "Clients")]
+    ForClient,
+    /// Holds the result that tells the model of its mistake.
+    #[serde(rename = "Mistaken")]
+    Invalid(Value),
+    /// Holds the call's result.
+    Done(Value),
+}
+
+impl PendingCall {
+    pub fn is_for_client(&self) -> bool {
+        matches!(self.state, CallState::ForClient)
     }
 
-    /// Whether `test` holds for any tool of `work`. A tool that has gone since a pause is taken at
-    /// its worst.
-    fn any_tool(&self, work: &Work, test: fn(&Tool) -> bool) -> bool {
-        work.tools()
-            .into_iter()
-            .any(|name| self.offered(name).is_none_or(|tool| test(tool)))
+    pub fn waits_for_client(&self) -> bool {
+        matches!(self.state, CallState::Unconfirmed(_) | CallState::ForClient)
     }
 
-    pub(super) fn sort(&self, turn: &Turn) -> Vec<Slot> {
-        let standing = |(position, call): (usize, &ToolCall)| match &call.arguments {
-            Some(arguments) if !self.transcript.own_tools.contains(&call.name) => {
-                match self.understand(position, &call.name, arguments) {
-                    Ok(work) if self.any_tool(&work, Tool::needs_confirmation) => {
-                        Standing::Unconfirmed(work)
-                    }
-                    Ok(work) => Standing::Ready(work),
-                    Err((status, error)) => {
-                        Standing::Mistaken(self.failure(&call.id, status, &error))
-                    }
-                }
-            }
-            _ => Standing::Clients,
-        };
-        let standings = turn.calls.iter().enumerate().map(standing);
-        turn.calls
-            .iter()
-            .zip(standings)
-            .map(|(call, standing)| Slot {
-                id: call.id.clone(),
-                standing,
-            })
-            .collect()
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.state, CallState::Invalid(_))
     }
 
-    pub(super) fn failure(&self, id: &str, status: &str, error: &str) -> Value {
-        self.dialect.result(
-            id,
-            json!({"status": status, "data": {"error": error}}).to_string(),
-            true,
-        )
-    }
-
-    fn understand(
-        &self,
-        position: usize,
-        name: &str,
-        arguments: &str,
-    ) -> Result<Work, (&'static str, String)> {
-        let invalid = |why: String| ("invalid_arguments", why);
-        if position >= MAX_CALLS_A_TURN {
-            return Err((
-                "too_many_calls",
-                format!("Make at most {MAX_CALLS_A_TURN} calls at once."),
-            ));
+    /// What the model is told, once the call has ended.
+    pub fn into_result(self) -> Option<Value> {
+        match self.state {
+            CallState::Invalid(result) | CallState::Done(result) => Some(result),
+            _ => None,
         }
-        let is_plan = self.job.route.planning && name == plan::TOOL;
-        let tool = self.offered(name);
-        if tool.is_none() && !is_plan {
-            let own = self.transcript.own_tools.iter().map(String::as_str);
-            let known = self.offered.iter().map(|tool| tool.name()).chain(own);
-            return Err((
-                "unknown_tool",
-                signalbox_files::unknown_name("tool", name, known),
-            ));
-        }
-        let written = if arguments.trim().is_empty() {
-            "{}"
-        } else {
-            arguments
-        };
-        let mut arguments: Value = serde_json::from_str(written)
-            .map_err(|error| invalid(format!("The arguments are not JSON: {error}.")))?;
-        self.unmask(&mut arguments);
-        if let Some(tool) = tool {
-            tool.check(&arguments, &[], &self.job.caller)
-                .map_err(invalid)?;
-            return Ok(Work::Call {
-                tool: name.to_owned(),
-                arguments,
-            });
-        }
-        let steps = Plan::deserialize(&arguments["steps"])
-            .map_err(|error| invalid(format!("`steps`: {error}")))?;
-        steps
-            .check(&self.offered, &self.job.caller, Some(&Value::Null))
-            .map_err(|error| invalid(error.to_string()))?;
-        Ok(Work::Plan { steps })
     }
+}
 
-    fn unmask(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => self
-                .maskers
-                .values()
-                .for_each(|masker| *text = masker.restore(text)),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.unmask(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.unmask(member)),
-            _ => {}
+/// Why a call was not run, as the model is told.
+pub struct Rejection {
+    status: &'static str,
+    message: String,
+}
+
+impl Rejection {
+    pub fn new(status: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            message: message.into(),
         }
     }
 
-    /// Runs whatever is ready. A turn that writes runs in the model's order, since a read may
-    /// depend on the write.
-    pub(super) async fn work(&mut self, slots: Vec<Slot>) -> Vec<Slot> {
-        let writes = slots.iter().any(
-            |it| matches!(&it.standing, Standing::Ready(it) if self.any_tool(it, Tool::writes)),
-        );
-        self.has_written |= writes;
-        let in_flight = self.loops.calls_in_flight.load(Ordering::Relaxed);
-        let cap = parallelism(self.job.route.limits.max_parallel as usize, in_flight);
-        let runs: Vec<_> = slots
-            .into_iter()
-            .enumerate()
-            .map(|(position, slot)| self.fill(position, slot, cap))
-            .collect();
-        let mut filled: Vec<_> = stream::iter(runs)
-            .buffer_unordered(if writes { 1 } else { cap })
-            .collect()
-            .await;
-        filled.sort_by_key(|(position, ..)| *position);
-        self.has_failed_call |= filled.iter().any(|(.., has_failed)| *has_failed);
-        filled.into_iter().map(|(_, slot, _)| slot).collect()
+    pub fn invalid_arguments(message: String) -> Self {
+        Self::new("invalid_arguments", message)
     }
 
-    /// Also says whether the work was run and failed.
-    async fn fill(
-        &self,
-        position: usize,
-        Slot { id, standing }: Slot,
-        cap: usize,
-    ) -> (usize, Slot, bool) {
-        let Standing::Ready(work) = standing else {
-            return (position, Slot { id, standing }, false);
-        };
-        self.loops.calls_in_flight.fetch_add(1, Ordering::Relaxed);
-        let _counted = DropGuard::new(&self.loops.calls_in_flight, |calls| {
-            calls.fetch_sub(1, Ordering::Relaxed);
-        });
-        let setting = Setting {
-            executor: &self.loops.executor,
-            caller: &self.job.caller,
-            input: &Value::Null,
-            request_key: Some(&self.request_key),
-            deadline: self.deadline,
-            max_parallel: cap,
-            dry_run: false,
-        };
-        let (seen, is_ok) = match work {
-            Work::Call { tool, arguments } => {
-                let outcome = Box::pin(setting.call(Call::new(tool, arguments))).await;
-                (outcome.for_model(), outcome.is_ok())
-            }
-            Work::Plan { steps } => match Box::pin(steps.run(&setting)).await {
-                Ok(report) => (json!(report), report.is_ok()),
-                Err(error) => (
-                    json!({"status": "invalid_arguments", "data": {"error": error.to_string()}}),
-                    false,
-                ),
-            },
-        };
-        (
-            position,
-            Slot {
-                standing: Standing::Done(self.dialect.result(&id, seen.to_string(), !is_ok)),
-                id,
-            },
-            !is_ok,
-        )
+    /// In the shape of a tool's outcome.
+    pub fn to_json(&self) -> Value {
+        json!({"status": self.status, "data": {"error": self.message}})
+    }
+
+    /// As the result of the call `id`.
+    pub fn to_result(&self, dialect: &dyn Dialect, id: &str) -> Value {
+        dialect.tool_result(id, self.to_json().to_string(), true)
     }
 }

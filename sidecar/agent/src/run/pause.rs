@@ -4,261 +4,229 @@
 //! that it did not see are kept in the state, and are put back when its next request brings the
 //! results.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_state::State;
+use tracing::debug;
 
-use super::calls::Work;
-use super::transcript::{Cut, Request};
-use super::{Job, Run, Stop};
-use crate::wire::{self, Turn};
+use super::calls::{CONFIRM_TOOL, CallState, PAUSE_ID_PREFIX, PendingCall, Rejection};
+use super::job::Job;
+use super::request::Request;
+use super::stop::Stop;
+use crate::digest::digest;
+use crate::wire::{Dialect, ToolCall};
 
-/// The call with which a client is asked to confirm a write.
-pub const CONFIRM_TOOL: &str = "signalbox_confirm";
-pub const ID_PREFIX: &str = "sbx_";
+/// The version of [`PausedLoop`]'s stored form.
+pub const FORMAT: u32 = 1;
 const LIFETIME: Duration = Duration::from_secs(3_600);
-const FORMAT: u32 = 1;
+const ID_RANDOM_BYTES: usize = 12;
+/// In a call's id, marks a write that the client is asked to confirm.
+const CONFIRMATION_MARK: char = 'w';
+/// In a call's id, marks a call of the client's own tool.
+const CLIENT_TOOL_MARK: char = 'c';
 
-/// One call of a turn.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Slot {
-    /// The model's id for it.
-    pub id: String,
-    pub standing: Standing,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Standing {
-    Ready(Work),
-    Unconfirmed(Work),
-    /// The tool is the client's own.
-    Clients,
-    /// With the result that tells the model of its mistake.
-    Mistaken(Value),
-    Done(Value),
-}
-
-impl Slot {
-    pub fn waits(&self) -> bool {
-        matches!(self.standing, Standing::Unconfirmed(_) | Standing::Clients)
-    }
-
-    pub fn is_mistake(&self) -> bool {
-        matches!(self.standing, Standing::Mistaken(_))
-    }
-
-    pub fn result(self) -> Option<Value> {
-        if let Standing::Mistaken(result) | Standing::Done(result) = self.standing {
-            Some(result)
-        } else {
-            None
-        }
-    }
-
-    /// The client's id for it: at most 40 characters, which is OpenAI's limit.
-    fn shown_id(&self, pause: &str, position: usize) -> String {
-        let kind = if matches!(self.standing, Standing::Unconfirmed(_)) {
-            'w'
-        } else {
-            'c'
-        };
-        format!("{pause}_{kind}{position}")
-    }
-}
-
+/// What is stored of a loop while it waits.
 #[derive(Serialize, Deserialize)]
-pub struct Paused {
-    format: u32,
-    id: String,
-    first_id: String,
-    request_key: String,
+pub struct PausedLoop {
+    pub format: u32,
+    pub id: String,
+    /// The id of the loop's first pause, which the client's history holds from then on.
+    pub first_id: String,
+    pub request_key: String,
     pub has_written: bool,
-    turns: Vec<String>,
-    slots: Vec<Slot>,
+    /// The loop's own turns, each item as JSON.
+    pub turns: Vec<String>,
+    /// The calls of the last turn.
+    #[serde(rename = "slots")]
+    pub calls: Vec<PendingCall>,
 }
 
-/// Only the caller that was paused can find the pause, and only on the same route.
-fn key(job: &Job, id: &str) -> String {
-    format!(
-        "loop-pause:{}",
-        crate::digest(&(&job.ticket.caller, job.ticket.api, &job.route.name, id))
-    )
-}
-
-/// The parts of the request's last messages: a message itself, or in Messages its blocks.
-fn parts<'r>(request: &'r Request, id_key: &'static str) -> impl Iterator<Item = &'r Value> {
-    request
-        .answers
-        .iter()
-        .flat_map(move |message| match message["content"].as_array() {
-            Some(blocks) if message[id_key].is_null() => blocks.as_slice(),
-            _ => std::slice::from_ref(message),
-        })
-}
-
-fn approves(result: &Value) -> bool {
-    let content = result.get("content").unwrap_or(&result["output"]);
-    let text = content
-        .as_str()
-        .or(content[0]["text"].as_str())
-        .unwrap_or_default();
-    serde_json::from_str::<Value>(text).is_ok_and(|answer| answer["approved"] == true)
-        && result["is_error"] != true
-}
-
-impl Paused {
+impl PausedLoop {
     /// The pause that `request` answers, if it answers one.
     pub async fn find(
         state: &State,
         job: &Job,
         request: &Request,
     ) -> Result<Option<Self>, Refusal> {
-        let (_, id_key) = wire::dialect(job.ticket.api).id_keys();
-        let ids = parts(request, id_key).filter_map(|part| part[id_key].as_str()?.rsplit_once('_'));
-        let ids: Vec<_> = ids
-            .filter(|(pause, _)| pause.starts_with(ID_PREFIX))
+        let id_key = job.dialect().result_id_key();
+        let answered: Vec<_> = request
+            .result_parts(id_key)
+            .filter_map(|part| AnsweredCall::parse(part[id_key].as_str()?))
             .collect();
-        let Some((id, _)) = ids.first() else {
+        let Some(first) = answered.first() else {
             return Ok(None);
         };
-        let unavailable = |_| {
-            Refusal::new(
-                Cause::Unavailable,
-                "the state that holds this paused loop cannot be reached",
-            )
-        };
-        let stored = state.get(&key(job, id)).await.map_err(unavailable)?;
-        match stored
+        let stored = state
+            .get(&state_key(job, first.pause_id))
+            .await
+            .map_err(|error| {
+                debug!(%error, "a paused loop cannot be read");
+                Refusal::new(
+                    Cause::Unavailable,
+                    "the state that holds this paused loop cannot be reached",
+                )
+            })?;
+        let paused = stored
             .and_then(|json| serde_json::from_slice::<Self>(&json).ok())
-            .filter(|it| it.format == FORMAT)
-        {
-            // The model would take the approval for the write's result.
-            None if ids.iter().any(|(_, call)| call.starts_with('w')) => {
-                let message =
-                    "the confirmation has expired, or is not this caller's; nothing was run";
-                Err(Refusal::new(Cause::InvalidRequest, message))
-            }
-            paused => Ok(paused),
+            .filter(|paused| paused.format == FORMAT);
+        // Without the pause, the model would take the approval for the write's result.
+        if paused.is_none() && answered.iter().any(|call| call.is_confirmation) {
+            let message = "the confirmation has expired, or is not this caller's; nothing was run";
+            return Err(Refusal::new(Cause::InvalidRequest, message));
         }
+        Ok(paused)
     }
 
+    pub async fn save(&self, state: &State, job: &Job) -> Result<(), Stop> {
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        let key = state_key(job, &self.id);
+        state.set(&key, &json, LIFETIME).await.map_err(cannot_pause)
+    }
+
+    /// The ids by which the client's history may refer to this loop.
     pub fn ids(&self) -> [&str; 2] {
         [&self.first_id, &self.id]
     }
 }
 
-impl Run {
-    /// The calls of `turn` that the client must answer. Whatever it will not see is kept for its
-    /// next request.
-    pub(super) async fn pause(
-        &mut self,
-        turn: &Turn,
-        slots: Vec<Slot>,
-    ) -> Result<Vec<Value>, Stop> {
-        let are_all_clients = slots
-            .iter()
-            .all(|slot| matches!(slot.standing, Standing::Clients));
-        if slots.is_empty() || (are_all_clients && self.transcript.turns.is_empty()) {
-            return Ok(turn.calls.iter().map(|call| call.item.clone()).collect());
-        }
-        let cannot_pause =
-            |why: &dyn std::fmt::Display| Stop::GaveUp(format!("the loop cannot be paused: {why}"));
-        let mut random = [0; 16];
-        getrandom::fill(&mut random[..12]).map_err(|error| cannot_pause(&error))?;
-        let id = format!("{ID_PREFIX}{:024x}", u128::from_le_bytes(random));
-        let shown =
-            slots
-                .iter()
-                .zip(&turn.calls)
-                .enumerate()
-                .filter_map(|(position, (slot, call))| {
-                    let shown_id = slot.shown_id(&id, position);
-                    match &slot.standing {
-                        Standing::Unconfirmed(work) => {
-                            Some(self.dialect.call(&shown_id, CONFIRM_TOOL, &json!(work)))
-                        }
-                        Standing::Clients => {
-                            let mut item = call.item.clone();
-                            item[self.dialect.id_keys().0] = shown_id.into();
-                            Some(item)
-                        }
-                        _ => None,
-                    }
-                });
-        let shown = shown.collect();
-        self.transcript.extend(turn.items.clone());
-        let paused = Paused {
-            format: FORMAT,
-            first_id: self.first_pause.take().unwrap_or_else(|| id.clone()),
-            request_key: self.request_key.clone(),
-            has_written: self.has_written,
-            turns: std::mem::take(&mut self.transcript.turns),
-            id,
-            slots,
-        };
-        let json = serde_json::to_vec(&paused).unwrap_or_default();
-        self.loops
-            .state
-            .set(&key(&self.job, &paused.id), &json, LIFETIME)
-            .await
-            .map_err(|error| cannot_pause(&error))?;
-        Ok(shown)
-    }
+/// Only the caller that was paused can find the pause, and only on the same route.
+fn state_key(job: &Job, pause_id: &str) -> String {
+    let parts = (&job.ticket.caller, job.api(), &job.route.name, pause_id);
+    format!("loop-pause:{}", digest(&parts))
+}
 
-    /// Puts back what the pause kept, takes the client's results, and runs the writes that it
-    /// approved.
-    pub(super) async fn resume(
-        &mut self,
-        paused: Paused,
-        cut: Cut,
-        request: &Request,
-    ) -> Result<(), Stop> {
-        let Paused {
-            id,
-            first_id,
-            request_key,
-            turns,
-            mut slots,
-            ..
-        } = paused;
-        (self.first_pause, self.request_key) = (Some(first_id), request_key);
-        self.transcript.turns = if cut.holds_calls { turns } else { Vec::new() };
-        let (_, id_key) = self.dialect.id_keys();
-        for (position, slot) in slots
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, slot)| slot.waits())
-        {
-            let shown_id = slot.shown_id(&id, position);
-            let Some(result) = parts(request, id_key).find(|part| part[id_key] == shown_id) else {
-                return Err(self.refusal(&Refusal::new(
-                    Cause::InvalidRequest,
-                    format!("the call `{shown_id}` has no result"),
-                )));
-            };
-            slot.standing = match &slot.standing {
-                Standing::Unconfirmed(work) if approves(result) => Standing::Ready(work.clone()),
-                Standing::Unconfirmed(_) => Standing::Done(self.failure(
-                    &slot.id,
-                    "declined",
-                    "The user declined, and nothing was done.",
-                )),
-                _ => {
-                    let mut result = result.clone();
-                    result[id_key] = slot.id.as_str().into();
-                    Standing::Done(result)
-                }
-            };
+fn cannot_pause(error: impl Display) -> Stop {
+    Stop::GaveUp(format!("the loop cannot be paused: {error}"))
+}
+
+/// A random id for a pause.
+pub fn new_id() -> Result<String, Stop> {
+    let mut random = [0; size_of::<u128>()];
+    getrandom::fill(&mut random[..ID_RANDOM_BYTES]).map_err(cannot_pause)?;
+    Ok(format!(
+        "{PAUSE_ID_PREFIX}{:024x}",
+        u128::from_le_bytes(random)
+    ))
+}
+
+/// The client's id for `call`: at most 40 characters, which is OpenAI's limit.
+fn client_call_id(pause_id: &str, position: usize, call: &PendingCall) -> String {
+    let mark = match call.state {
+        CallState::Unconfirmed(_) => CONFIRMATION_MARK,
+        _ => CLIENT_TOOL_MARK,
+    };
+    format!("{pause_id}_{mark}{position}")
+}
+
+/// What an id from [`client_call_id`] says.
+struct AnsweredCall<'r> {
+    pause_id: &'r str,
+    is_confirmation: bool,
+}
+
+impl<'r> AnsweredCall<'r> {
+    fn parse(id: &'r str) -> Option<Self> {
+        let (pause_id, suffix) = id.rsplit_once('_')?;
+        pause_id.starts_with(PAUSE_ID_PREFIX).then(|| Self {
+            pause_id,
+            is_confirmation: suffix.starts_with(CONFIRMATION_MARK),
+        })
+    }
+}
+
+/// The calls that the client must answer, as its API writes them. `originals` are the same `calls`
+/// as the model made them.
+pub fn calls_for_client(
+    dialect: &dyn Dialect,
+    pause_id: &str,
+    calls: &[PendingCall],
+    originals: &[ToolCall],
+) -> Vec<Value> {
+    let mut items = Vec::new();
+    for (position, (call, original)) in calls.iter().zip(originals).enumerate() {
+        let id = client_call_id(pause_id, position, call);
+        match &call.state {
+            CallState::Unconfirmed(invocation) => {
+                items.push(dialect.tool_call(&id, CONFIRM_TOOL, &json!(invocation)));
+            }
+            CallState::ForClient => {
+                let mut item = original.item.clone();
+                item[dialect.call_id_key()] = id.into();
+                items.push(item);
+            }
+            _ => {}
         }
-        let results = self.work(slots).await.into_iter().filter_map(Slot::result);
-        let remarks = parts(request, id_key)
-            .filter(|part| part[id_key].is_null())
-            .cloned();
-        self.transcript
-            .extend(self.dialect.carry(results.chain(remarks).collect()));
-        Ok(())
+    }
+    items
+}
+
+/// Moves on each call that waited for the client, by its result in `request`.
+pub fn apply_client_results(
+    dialect: &dyn Dialect,
+    pause_id: &str,
+    calls: &mut [PendingCall],
+    request: &Request,
+) -> Result<(), Refusal> {
+    let id_key = dialect.result_id_key();
+    for (position, call) in calls.iter_mut().enumerate() {
+        if !call.waits_for_client() {
+            continue;
+        }
+        let id = client_call_id(pause_id, position, call);
+        let Some(result) = request.result_parts(id_key).find(|part| part[id_key] == id) else {
+            let message = format!("the call `{id}` has no result");
+            return Err(Refusal::new(Cause::InvalidRequest, message));
+        };
+        call.state = match &call.state {
+            CallState::Unconfirmed(invocation) if is_approval(result) => {
+                CallState::Ready(invocation.clone())
+            }
+            CallState::Unconfirmed(_) => {
+                let declined =
+                    Rejection::new("declined", "The user declined, and nothing was done.");
+                CallState::Done(declined.to_result(dialect, &call.id))
+            }
+            _ => {
+                let mut result = result.clone();
+                result[id_key] = call.id.as_str().into();
+                CallState::Done(result)
+            }
+        };
+    }
+    Ok(())
+}
+
+fn is_approval(result: &Value) -> bool {
+    let content = result.get("content").unwrap_or(&result["output"]);
+    let text = content
+        .as_str()
+        .or(content[0]["text"].as_str())
+        .unwrap_or_default();
+    let approves =
+        serde_json::from_str::<Value>(text).is_ok_and(|answer| answer["approved"] == true);
+    approves && result["is_error"] != true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PausedLoop;
+
+    #[test]
+    fn a_paused_loop_keeps_its_stored_form() {
+        let stored = concat!(
+            r#"{"format":1,"id":"sbx_2","first_id":"sbx_1","request_key":"k","has_written":true,"#,
+            r#""turns":["{}"],"slots":["#,
+            r#"{"id":"a","standing":{"Ready":{"steps":[{"id":"s","tool":"t","arguments":{}}]}}},"#,
+            r#"{"id":"b","standing":{"Unconfirmed":{"tool":"t","arguments":{"n":1}}}},"#,
+            r#"{"id":"c","standing":"Clients"},"#,
+            r#"{"id":"d","standing":{"Mistaken":{"role":"tool"}}},"#,
+            r#"{"id":"e","standing":{"Done":{"role":"tool"}}}]}"#,
+        );
+        let paused: PausedLoop = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&paused).unwrap(), stored);
     }
 }

@@ -2,127 +2,118 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Relay, ToolCall, Turn, extend, items, list, member, overlay, text};
+use super::json::{append_fragment, array_mut, array_or_empty, member_mut, overlay, str_or_empty};
+use super::{Dialect, Relay, ToolCall, Turn};
 
 pub struct Messages;
 
-fn is_call(block: &Value) -> bool {
-    block["type"] == "tool_use"
-}
-
 impl Dialect for Messages {
-    fn id_keys(&self) -> (&'static str, &'static str) {
-        ("id", "tool_use_id")
+    fn call_id_key(&self) -> &'static str {
+        "id"
     }
 
-    fn definition(&self, function: Value) -> Value {
-        json!({"name": function["name"], "description": function["description"], "input_schema": function["parameters"]})
+    fn result_id_key(&self) -> &'static str {
+        "tool_use_id"
     }
 
-    fn call(&self, id: &str, name: &str, arguments: &Value) -> Value {
+    fn tool_definition(&self, function: Value) -> Value {
+        json!({
+            "name": function["name"],
+            "description": function["description"],
+            "input_schema": function["parameters"],
+        })
+    }
+
+    fn tool_call(&self, id: &str, name: &str, arguments: &Value) -> Value {
         json!({"type": "tool_use", "id": id, "name": name, "input": arguments})
     }
 
-    fn result(&self, id: &str, content: String, is_error: bool) -> Value {
+    fn tool_result(&self, id: &str, content: String, is_error: bool) -> Value {
         json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": is_error})
     }
 
-    fn carry(&self, results: Vec<Value>) -> Vec<Value> {
+    fn result_items(&self, results: Vec<Value>) -> Vec<Value> {
         vec![json!({"role": "user", "content": results})]
     }
 
-    fn assemble(&self, whole: &mut Value, event: &Value) -> bool {
-        match text(&event["type"]) {
-            "message_start" => *whole = event["message"].clone(),
-            "content_block_start" => items(whole, "content").push(event["content_block"].clone()),
+    fn merge_event(&self, reply: &mut Value, event: &Value) -> bool {
+        match str_or_empty(&event["type"]) {
+            "message_start" => *reply = event["message"].clone(),
+            "content_block_start" => {
+                array_mut(reply, "content").push(event["content_block"].clone())
+            }
             "content_block_delta" => {
-                let block = event["index"]
-                    .as_u64()
-                    .and_then(|index| items(whole, "content").get_mut(index as usize));
-                let (Some(block), Some(delta)) = (block, event["delta"].as_object()) else {
-                    return false;
-                };
-                for (key, fragment) in delta {
-                    match key.as_str() {
-                        "type" => {}
-                        "citation" => items(block, "citations").push(fragment.clone()),
-                        _ => extend(member(block, key), fragment),
-                    }
+                if let Some(index) = event["index"].as_u64()
+                    && let Some(block) = array_mut(reply, "content").get_mut(index as usize)
+                {
+                    merge_delta(block, &event["delta"]);
                 }
             }
             "message_delta" => {
-                overlay(whole, &event["delta"]);
-                overlay(member(whole, "usage"), &event["usage"]);
+                overlay(reply, &event["delta"]);
+                overlay(member_mut(reply, "usage"), &event["usage"]);
             }
             _ => {}
         }
         event["type"] == "message_stop"
     }
 
-    fn read(&self, mut whole: Value) -> Option<Turn> {
+    fn read_turn(&self, mut reply: Value) -> Option<Turn> {
         let mut calls = Vec::new();
-        for block in whole.get_mut("content")?.as_array_mut()? {
-            let streamed = block
-                .as_object_mut()?
-                .shift_remove("partial_json")
-                .filter(|json| *json != "");
-            let arguments = streamed
-                .as_ref()
-                .map_or_else(|| block["input"].to_string(), |json| text(json).to_owned());
-            if streamed.is_some() || is_call(block) {
-                block["input"] = serde_json::from_str(&arguments)
-                    .ok()
-                    .filter(Value::is_object)
-                    .unwrap_or(json!({}));
-            }
+        for block in reply.get_mut("content")?.as_array_mut()? {
+            let streamed_input = block.as_object_mut()?.shift_remove("partial_json");
+            let arguments = match streamed_input {
+                Some(input) if input != "" => str_or_empty(&input).to_owned(),
+                _ if is_call(block) => block["input"].to_string(),
+                _ => continue,
+            };
+            block["input"] = parse_input(&arguments);
             if is_call(block) {
-                let (id, name) = (text(&block["id"]).into(), text(&block["name"]).into());
                 calls.push(ToolCall {
-                    id,
-                    name,
+                    id: str_or_empty(&block["id"]).to_owned(),
+                    name: str_or_empty(&block["name"]).to_owned(),
                     arguments: Some(arguments),
                     item: block.clone(),
                 });
             }
         }
-        let blocks = list(&whole["content"]);
+        let blocks = array_or_empty(&reply["content"]);
         // The API refuses the empty text blocks that it sometimes writes.
         let content: Vec<_> = blocks.iter().filter(|block| block["text"] != "").collect();
         Some(Turn {
-            text: blocks.iter().map(|block| text(&block["text"])).collect(),
-            thoughts: blocks
-                .iter()
-                .map(|block| text(&block["thinking"]))
-                .collect(),
-            is_finished: calls.is_empty() && whole["stop_reason"] == "end_turn",
+            text: concatenate(blocks, "text"),
+            reasoning: concatenate(blocks, "thinking"),
+            is_finished: calls.is_empty() && reply["stop_reason"] == "end_turn",
             calls,
             items: vec![json!({"role": "assistant", "content": content})],
-            whole,
+            reply,
         })
     }
 
-    fn leave_calls(&self, whole: &mut Value, calls: &[Value]) {
-        if !calls.is_empty() {
-            let blocks = items(whole, "content");
-            blocks.retain(|block| !is_call(block));
-            blocks.extend_from_slice(calls);
-            whole["stop_reason"] = "tool_use".into();
+    fn replace_calls(&self, reply: &mut Value, calls: &[Value]) {
+        if calls.is_empty() {
+            return;
         }
+        let blocks = array_mut(reply, "content");
+        blocks.retain(|block| !is_call(block));
+        blocks.extend_from_slice(calls);
+        reply["stop_reason"] = "tool_use".into();
     }
 
-    fn relay(&self, relay: &mut Relay, mut event: Value) {
-        match text(&event["type"]) {
+    fn forward_event(&self, relay: &mut Relay, mut event: Value) {
+        match str_or_empty(&event["type"]) {
             "message_start" if relay.id.is_none() => {
-                relay.id = Some(event["message"]["id"].clone())
+                relay.id = Some(event["message"]["id"].clone());
             }
             "content_block_start" | "content_block_delta" | "content_block_stop" => {
-                if event["content_block"].is_object() && !is_call(&event["content_block"]) {
-                    relay.shown.push(event["index"].clone());
+                let block = &event["content_block"];
+                if block.is_object() && !is_call(block) {
+                    relay.show_block(&event["index"]);
                 }
-                let Some(place) = relay.place(&event["index"]) else {
+                let Some(index) = relay.client_index(&event["index"]) else {
                     return;
                 };
-                event["index"] = place.into();
+                event["index"] = index.into();
                 relay.is_mid_turn = true;
             }
             _ => return,
@@ -130,24 +121,61 @@ impl Dialect for Messages {
         relay.send(&event);
     }
 
-    fn finish(&self, relay: &mut Relay, whole: Value, calls: Vec<Value>) {
+    fn finish_stream(&self, relay: &mut Relay, reply: Value, calls: Vec<Value>) {
         if relay.id.is_none() {
-            let mut message = whole.clone();
+            let mut message = reply.clone();
             overlay(&mut message, &json!({"content": []}));
             relay.send(&json!({"type": "message_start", "message": message}));
         }
-        for (index, mut call) in (relay.earlier..).zip(calls) {
-            let input = std::mem::replace(&mut call["input"], json!({})).to_string();
-            let delta = json!({"type": "input_json_delta", "partial_json": input});
-            relay.send(
-                &json!({"type": "content_block_start", "index": index, "content_block": call}),
-            );
-            relay.send(&json!({"type": "content_block_delta", "index": index, "delta": delta}));
-            relay.send(&json!({"type": "content_block_stop", "index": index}));
+        for (index, call) in (relay.earlier_blocks()..).zip(calls) {
+            send_call(relay, index, call);
         }
-        let delta =
-            json!({"stop_reason": whole["stop_reason"], "stop_sequence": whole["stop_sequence"]});
-        relay.send(&json!({"type": "message_delta", "delta": delta, "usage": whole["usage"]}));
+        let delta = json!({
+            "stop_reason": reply["stop_reason"],
+            "stop_sequence": reply["stop_sequence"],
+        });
+        relay.send(&json!({"type": "message_delta", "delta": delta, "usage": reply["usage"]}));
         relay.send(&json!({"type": "message_stop"}));
     }
+}
+
+fn is_call(block: &Value) -> bool {
+    block["type"] == "tool_use"
+}
+
+fn merge_delta(block: &mut Value, delta: &Value) {
+    let Some(members) = delta.as_object() else {
+        return;
+    };
+    for (key, fragment) in members {
+        match key.as_str() {
+            "type" => {}
+            "citation" => array_mut(block, "citations").push(fragment.clone()),
+            _ => append_fragment(member_mut(block, key), fragment),
+        }
+    }
+}
+
+/// The API refuses a history in which a call's input is not an object.
+fn parse_input(arguments: &str) -> Value {
+    match serde_json::from_str(arguments) {
+        Ok(input @ Value::Object(_)) => input,
+        _ => json!({}),
+    }
+}
+
+/// The text under `key`, over all `blocks`.
+fn concatenate(blocks: &[Value], key: &str) -> String {
+    blocks
+        .iter()
+        .map(|block| str_or_empty(&block[key]))
+        .collect()
+}
+
+fn send_call(relay: &mut Relay, index: usize, mut call: Value) {
+    let input = std::mem::replace(&mut call["input"], json!({})).to_string();
+    let delta = json!({"type": "input_json_delta", "partial_json": input});
+    relay.send(&json!({"type": "content_block_start", "index": index, "content_block": call}));
+    relay.send(&json!({"type": "content_block_delta", "index": index, "delta": delta}));
+    relay.send(&json!({"type": "content_block_stop", "index": index}));
 }

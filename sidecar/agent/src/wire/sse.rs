@@ -8,7 +8,9 @@ pub const KEEP_ALIVE: &str = ": keep-alive\n\n";
 /// Reads a stream however its bytes are split into chunks.
 #[derive(Debug, Default)]
 pub struct Decoder {
+    /// The line that has not ended yet.
     line: Vec<u8>,
+    /// The data of the event that has not ended yet.
     data: Vec<u8>,
 }
 
@@ -21,13 +23,11 @@ impl Decoder {
             if !piece.ends_with(b"\n") {
                 break;
             }
-            match self.line.trim_ascii_end() {
-                [] if !self.data.is_empty() => events.push(std::mem::take(&mut self.data)),
-                line => self.data.extend_from_slice(
-                    line.strip_prefix(b"data:")
-                        .unwrap_or_default()
-                        .trim_ascii_start(),
-                ),
+            let line = self.line.trim_ascii_end();
+            if let Some(data) = line.strip_prefix(b"data:") {
+                self.data.extend_from_slice(data.trim_ascii_start());
+            } else if line.is_empty() && !self.data.is_empty() {
+                events.push(std::mem::take(&mut self.data));
             }
             self.line.clear();
         }
@@ -38,11 +38,10 @@ impl Decoder {
 /// One event, named after its `type` if it has one.
 pub fn frame(event: &Value) -> String {
     let data = serde_json::to_string(event).unwrap_or_default();
-    match event["type"]
-        .as_str()
-        .filter(|kind| !kind.contains(char::is_control))
-    {
-        Some(kind) => ["event: ", kind, "\ndata: ", &data, "\n\n"].concat(),
-        None => ["data: ", &data, "\n\n"].concat(),
+    match event["type"].as_str() {
+        Some(kind) if !kind.contains(char::is_control) => {
+            ["event: ", kind, "\ndata: ", &data, "\n\n"].concat()
+        }
+        _ => ["data: ", &data, "\n\n"].concat(),
     }
 }

@@ -1,10 +1,12 @@
 use signalbox_protocol::understand::Priority::{self, High, Low, Normal, Urgent};
 
-use super::Queue;
+use super::{Departure, Queue};
 
 fn serve(queue: &mut Queue<Priority>) -> Priority {
-    let next = *queue.in_turn().next().unwrap();
-    queue.take(|waiting| *waiting == next, true).unwrap()
+    let next = *queue.in_serving_order().next().unwrap();
+    queue
+        .remove(|waiting| *waiting == next, Departure::Served)
+        .unwrap()
 }
 
 fn serve_and_requeue(queue: &mut Queue<Priority>) -> Priority {
@@ -43,7 +45,9 @@ fn an_urgent_request_goes_first_however_long_others_have_been_served() {
 #[test]
 fn low_priority_is_shed_first_but_keeps_some_places() {
     let mut queue = Queue::default();
-    (0..32).for_each(|_| assert_eq!(queue.push(Low, Low, 32), None));
+    for _ in 0..32 {
+        assert_eq!(queue.push(Low, Low, 32), None);
+    }
     let shed: Vec<_> = (0..40)
         .filter_map(|_| queue.push(Urgent, Urgent, 32))
         .collect();
