@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use signalbox_agent::{AgentsConfig, MemoryConfig, TicketsConfig};
+use signalbox_classifier::{IntentsConfig, RewriteConfig};
 use signalbox_files::NameOr;
 use signalbox_knowledge::KnowledgeConfig;
 use signalbox_protocol::plugin::FailurePolicy;
@@ -21,7 +22,6 @@ use signalbox_tools::ToolsConfig;
 pub use self::identity::{IdentityConfig, JwtConfig, NameSource};
 pub use self::route::{RouteConfig, WithoutKnowledge};
 pub use self::upstream::{Mask, UpstreamConfig};
-use signalbox_classifier::{IntentsConfig, RewriteConfig};
 
 /// `signalbox.yaml`. Paths are relative to the file.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

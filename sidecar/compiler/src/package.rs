@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde_json::json;
 use signalbox_core::bundle::{Bundle, BundleError, Loader, Need};
 use signalbox_protocol::VERSION;
 use signalbox_protocol::bundle::{MAX_CHUNK_BYTES, Manifest, Part, PartKind, digest};
@@ -20,35 +21,32 @@ pub struct Package {
 }
 
 impl Package {
-    pub(crate) fn new(contents: impl IntoIterator<Item = (PartKind, Vec<u8>)>) -> Self {
+    /// Splits each part into chunks. The order of `contents` decides the id.
+    pub(crate) fn new(contents: Vec<(PartKind, Vec<u8>)>) -> Self {
         let mut chunks = HashMap::new();
-        let mut split = |(kind, content): (PartKind, Vec<u8>)| {
+        let mut parts = Vec::new();
+        let mut all_digests = String::new();
+        for (kind, content) in contents {
             let content = Bytes::from(content);
-            let digests = content.chunks(MAX_CHUNK_BYTES).map(|chunk| {
-                let name = digest(chunk);
-                chunks.insert(name.clone(), content.slice_ref(chunk));
-                name
-            });
-            Part {
-                kind,
-                chunks: digests.collect(),
+            let mut digests = Vec::new();
+            for chunk in content.chunks(MAX_CHUNK_BYTES) {
+                let chunk_digest = digest(chunk);
+                all_digests.push_str(&chunk_digest);
+                chunks.insert(chunk_digest.clone(), content.slice_ref(chunk));
+                digests.push(chunk_digest);
             }
-        };
-        let parts: Vec<Part> = contents.into_iter().map(&mut split).collect();
-        let id = digest(
-            parts
-                .iter()
-                .flat_map(|part| part.chunks.iter().map(String::as_str))
-                .collect::<String>()
-                .as_bytes(),
-        );
-        let manifest = serde_json::json!(Manifest {
+            parts.push(Part {
+                kind,
+                chunks: digests,
+            });
+        }
+        let id = digest(all_digests.as_bytes());
+        let manifest = Manifest {
             version: VERSION,
             id: id.clone(),
-            parts
-        })
-        .to_string()
-        .into();
+            parts,
+        };
+        let manifest = Bytes::from(json!(manifest).to_string());
         Self {
             id,
             manifest,

@@ -1,20 +1,24 @@
 //! A config file and the folder around it.
 
+mod compile;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use signalbox_agent::{LoopRoute, Replies};
-use signalbox_files::{FileError, YamlFile, cache_dir};
+use signalbox_files::{FileError, YamlFile};
 use signalbox_knowledge::Site;
-use signalbox_protocol::bundle::PartKind;
-use signalbox_protocol::policy::{Action, MeaningConditions, Policy, RequestConditions};
+use signalbox_protocol::policy::{Action, MeaningConditions, Policy, RequestConditions, Upstream};
 use signalbox_tools::Registry;
 
+pub use self::compile::Compiled;
 use crate::config::Config;
-use crate::lower::{self, Fault, resolve};
-use crate::package::Package;
-use signalbox_classifier::Refiner;
+use crate::lower::{self, Lowered};
+use crate::sidecar_routes::SidecarRoutes;
+
+const STATE_DIR_VARIABLE: &str = "SIGNALBOX_STATE_DIR";
+const DEFAULT_STATE_DIR: &str = ".signalbox";
 
 /// A config that has only been parsed, for commands that need neither its routes nor its tools.
 pub struct Parsed {
@@ -28,31 +32,13 @@ impl Parsed {
     /// Reads the config at `path`, and no other file.
     pub fn read(path: &Path) -> Result<Self, FileError> {
         let file = YamlFile::read(path)?;
-        Ok(Self {
-            config: file.parse()?,
-            file,
-        })
+        let config = file.parse()?;
+        Ok(Self { file, config })
     }
 
     /// As [`Project::site`].
     pub fn site(&self) -> Site {
         site(folder_of(self.file.path()), &self.config)
-    }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|dir| !dir.is_empty())
-        .unwrap_or(Path::new("."))
-}
-
-fn site(dir: &Path, config: &Config) -> Site {
-    let state_dir = std::env::var_os("SIGNALBOX_STATE_DIR")
-        .map_or_else(|| dir.join(".signalbox"), PathBuf::from);
-    Site {
-        base_dir: dir.to_owned(),
-        state_dir,
-        multi_tenant: config.tenants.is_some(),
     }
 }
 
@@ -72,19 +58,8 @@ pub struct Project {
     pub replies: Replies,
     /// The routes that the sidecar's loop serves, by position.
     pub loops: BTreeMap<usize, Arc<LoopRoute>>,
+    /// The tokenizers' names, in the order in which the policy numbers them.
     tokenizers: Vec<String>,
-}
-
-/// What compiling a [`Project`] yields.
-pub struct Compiled {
-    /// The bundle.
-    pub package: Package,
-    /// The classifier tiers that follow the filter.
-    pub refiner: Refiner,
-    /// What works but should be looked at.
-    pub warnings: Vec<String>,
-    /// The files and folders whose change calls for compiling again.
-    pub inputs: Vec<PathBuf>,
 }
 
 impl Project {
@@ -93,10 +68,10 @@ impl Project {
         let Parsed { file, config } = Parsed::read(path)?;
         let dir = folder_of(path).to_owned();
         let tools = Registry::load(&config.tools, &dir)?;
-        let (policy, tokenizers) =
-            lower::policy(&config, &tools).map_err(|fault| fault.in_file(&file))?;
-        let (replies, loops) = crate::agents::prepare(&config, &policy, &tools)
-            .map_err(|fault| fault.in_file(&file))?;
+        let Lowered { policy, tokenizers } =
+            lower::lower(&config, &tools).map_err(|error| error.in_file(&file))?;
+        let SidecarRoutes { replies, loops } =
+            SidecarRoutes::build(&config, &policy, &tools).map_err(|error| error.in_file(&file))?;
         Ok(Self {
             file,
             dir,
@@ -117,135 +92,44 @@ impl Project {
 
     /// The upstream that a standalone Envoy sends a request to when the filter names none: that of
     /// the first route with no conditions, or else the first that has a URL.
-    pub fn default_upstream(&self) -> Option<&signalbox_protocol::policy::Upstream> {
-        let catch_all =
-            self.catch_all()
-                .and_then(|position| match &self.policy.routes[position].action {
-                    Action::Forward(target) => self.policy.upstreams.get(target.upstream?),
-                    _ => None,
-                });
-        catch_all
-            .into_iter()
-            .chain(&self.policy.upstreams)
-            .find(|upstream| upstream.address.is_some())
+    pub fn default_upstream(&self) -> Option<&Upstream> {
+        let upstreams = &self.policy.upstreams;
+        if let Some(position) = self.catch_all_route()
+            && let Action::Forward(target) = &self.policy.routes[position].action
+            && let Some(upstream) = target.upstream.and_then(|index| upstreams.get(index))
+            && upstream.address.is_some()
+        {
+            return Some(upstream);
+        }
+        upstreams.iter().find(|upstream| upstream.address.is_some())
     }
 
-    fn catch_all(&self) -> Option<usize> {
+    /// The position of the first route that takes every request. A tool route never does, since it
+    /// is skipped when an argument is missing.
+    fn catch_all_route(&self) -> Option<usize> {
         self.policy.routes.iter().position(|route| {
             route.meaning == MeaningConditions::default()
                 && route.request == RequestConditions::default()
                 && !matches!(route.action, Action::Tool { .. })
         })
     }
+}
 
-    /// Fetches tokenizers, fits the classifier and packs the bundle. Blocks, for minutes when
-    /// nothing is cached.
-    pub fn compile(&self) -> Result<Compiled, FileError> {
-        let mut inputs = [&[self.file.path().to_owned()], self.tools.watched()].concat();
-        let mut warnings = self.tools.warnings();
-        let mut tokenizers = Vec::new();
-        for name in &self.tokenizers {
-            let (upstream, _) = self
-                .config
-                .upstreams
-                .iter()
-                .find(|(_, it)| it.tokenizer.as_ref() == Some(name))
-                .unzip();
-            let pointer = format!(
-                "upstreams/{}/tokenizer",
-                upstream.map_or_default(String::as_str)
-            );
-            let part = crate::vocabulary(name, &self.dir, &mut warnings)
-                .map_err(|error| self.file.error_at(&pointer, error))?;
-            tokenizers.push((PartKind::Tokenizer, part));
-            inputs.push(self.dir.join(name));
-        }
-
-        let understood = signalbox_classifier::compile(
-            &self.config.intents,
-            &self.config.rewrite,
-            &self.dir,
-            &cache_dir(),
-        )
-        .map_err(|error| match error {
-            signalbox_classifier::Error::Config { pointer, cause } => {
-                self.file.error_at(&pointer, cause)
-            }
-            signalbox_classifier::Error::File(error) => error,
-            other => self.file.error_at("intents", other),
-        })?;
-        self.check_names(&understood)
-            .map_err(|fault| fault.in_file(&self.file))?;
-        if let Some(shadowed) = self
-            .catch_all()
-            .map(|position| position + 1)
-            .filter(|next| *next < self.policy.routes.len())
-        {
-            let cause = "this route is never reached, because the one before it has no conditions";
-            warnings.push(
-                self.file
-                    .error_at(&format!("routes/{shadowed}"), cause)
-                    .to_string(),
-            );
-        }
-        warnings.extend(understood.warnings);
-        inputs.extend(understood.files);
-
-        let policy = Policy {
-            refinement_ms: understood.refiner.longest_wait().as_millis() as u64,
-            ..self.policy.clone()
-        };
-        let policy = postcard::to_stdvec(&policy)
-            .map_err(|error| FileError::new(self.file.path(), error))?;
-        let parts = [
-            (PartKind::Policy, policy),
-            (PartKind::Rewriter, understood.rewriter),
-            (PartKind::Rules, understood.rules),
-        ];
-        let package = Package::new(
-            parts
-                .into_iter()
-                .chain(understood.model.map(|model| (PartKind::Model, model)))
-                .chain(tokenizers),
-        );
-        Ok(Compiled {
-            package,
-            refiner: understood.refiner,
-            warnings,
-            inputs,
-        })
+fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(dir) if !dir.is_empty() => dir,
+        _ => Path::new("."),
     }
+}
 
-    /// Checks the names that are known only once the examples have been read.
-    fn check_names(&self, understood: &signalbox_classifier::Compiled) -> Result<(), Fault> {
-        for (position, route) in self.config.routes.iter().enumerate() {
-            for intent in &route.intent.0 {
-                resolve(
-                    &format!("routes/{position}/intent"),
-                    "intent",
-                    intent,
-                    understood.intents.iter().map(String::as_str),
-                )?;
-            }
-        }
-        for (pointer, name) in understood.refiner.upstreams() {
-            let position = resolve(
-                pointer,
-                "upstream",
-                name,
-                self.config.upstreams.keys().map(String::as_str),
-            )?;
-            if self.policy.upstreams[position]
-                .address
-                .as_ref()
-                .is_none_or(|address| address.origin == lower::BUILTIN_ORIGIN)
-            {
-                return lower::fault(
-                    pointer,
-                    format!("the sidecar calls `{name}` itself, so that upstream needs a URL"),
-                );
-            }
-        }
-        Ok(())
+fn site(dir: &Path, config: &Config) -> Site {
+    let state_dir = match std::env::var_os(STATE_DIR_VARIABLE) {
+        Some(path) => PathBuf::from(path),
+        None => dir.join(DEFAULT_STATE_DIR),
+    };
+    Site {
+        base_dir: dir.to_owned(),
+        state_dir,
+        multi_tenant: config.tenants.is_some(),
     }
 }

@@ -1,8 +1,9 @@
+//! The `identity` section.
+
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
 use signalbox_files::OneOrMany;
 
 /// Where the tenant and the user come from. Signalbox authenticates nobody: it reads what Envoy has

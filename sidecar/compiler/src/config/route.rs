@@ -1,13 +1,14 @@
+//! An entry of `routes`.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use signalbox_agent::{CacheConfig, ChecksConfig, FallbackConfig, LoopLimits, Plan};
+use signalbox_files::OneOrMany;
 use signalbox_knowledge::RetrievalOptions;
 use signalbox_protocol::policy::{Bounds, Overflow};
 use signalbox_protocol::understand::{Complexity, Language, Priority};
-
-use signalbox_files::OneOrMany;
 
 /// Conditions, all of which must hold, and what to do. A condition that is a list holds when any of
 /// its items does.
@@ -94,23 +95,6 @@ pub struct RouteConfig {
     pub reply_data: BTreeMap<String, String>,
     /// Answer 403 with this message.
     pub refuse: Option<String>,
-}
-
-impl RouteConfig {
-    /// The first of its keys that calls for the sidecar's loop.
-    pub(crate) fn loop_key(&self) -> Option<&'static str> {
-        let keys = [
-            ("tools", !self.tools.0.is_empty()),
-            ("checks", self.checks.is_some()),
-            ("fallback", self.fallback.is_some()),
-            ("cache", self.cache.is_some()),
-            ("memory", self.memory),
-            ("loop", self.limits.is_some()),
-        ];
-        keys.into_iter()
-            .find(|(_, is_set)| *is_set)
-            .map(|(key, _)| key)
-    }
 }
 
 /// What a route does when its knowledge base cannot be reached.

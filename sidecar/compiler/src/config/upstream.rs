@@ -1,11 +1,11 @@
+//! An entry of `upstreams`.
+
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use signalbox_files::Secret;
+use signalbox_files::{OneOrMany, Secret};
 use signalbox_protocol::policy::Personal;
-
-use signalbox_files::OneOrMany;
 
 /// A model server or provider.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

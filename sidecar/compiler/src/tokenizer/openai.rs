@@ -7,9 +7,12 @@ use serde_json::{Map, Value, json};
 use signalbox_files::{cache_dir, write_atomically};
 use tiktoken_rs::CoreBPE;
 
-use super::Result;
+use super::files::Result;
 
-const CL100K_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const CL100K_PATTERN: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 
 struct Encoding {
     name: &'static str,
@@ -43,10 +46,8 @@ pub(super) fn tokenizer(name: &str) -> Result<Option<String>> {
     let Some(encoding) = ENCODINGS.iter().find(|encoding| encoding.name == name) else {
         return Ok(None);
     };
-    let cached = cache_dir().join(format!(
-        "encodings/{name}-{}.json",
-        env!("CARGO_PKG_VERSION")
-    ));
+    let version = env!("CARGO_PKG_VERSION");
+    let cached = cache_dir().join(format!("encodings/{name}-{version}.json"));
     if let Ok(json) = std::fs::read_to_string(&cached) {
         return Ok(Some(json));
     }
@@ -62,65 +63,93 @@ pub(super) fn tokenizer(name: &str) -> Result<Option<String>> {
 
 fn convert(encoding: &Encoding) -> Result<Value> {
     let bpe = (encoding.ranks)();
-    let tokens = (0..encoding.ordinary_tokens).map(|rank| bpe.decode_bytes(&[rank]));
-    let tokens = tokens.collect::<std::result::Result<Vec<_>, _>>()?;
+    let mut tokens = Vec::new();
+    for rank in 0..encoding.ordinary_tokens {
+        tokens.push(bpe.decode_bytes(&[rank])?);
+    }
     let ranks: HashMap<&[u8], usize> = tokens
         .iter()
         .enumerate()
         .map(|(rank, token)| (token.as_slice(), rank))
         .collect();
-    let alphabet = byte_alphabet();
-    let spell = |bytes: &[u8]| {
-        bytes
-            .iter()
-            .map(|&byte| alphabet[usize::from(byte)])
-            .collect::<String>()
-    };
-    let vocab: Map<String, Value> = tokens
-        .iter()
-        .enumerate()
-        .map(|(rank, token)| (spell(token), rank.into()))
-        .collect();
-    let merges = tokens
-        .iter()
-        .filter_map(|token| last_merge(token, &ranks))
-        .map(|(left, right)| json!([spell(left), spell(right)]));
+
+    let alphabet = ByteAlphabet::new();
+    let mut vocab = Map::new();
+    let mut merges = Vec::new();
+    for (rank, token) in tokens.iter().enumerate() {
+        vocab.insert(alphabet.spell(token), rank.into());
+        if let Some((left, right)) = last_merge(token, &ranks) {
+            merges.push(json!([alphabet.spell(left), alphabet.spell(right)]));
+        }
+    }
     let mut tokenizer = json!({
         "version": "1.0",
         "added_tokens": [],
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
-            {"type": "Split", "pattern": {"Regex": encoding.pattern}, "behavior": "Isolated", "invert": false},
-            {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false},
-        ]},
-        "model": {"type": "BPE", "ignore_merges": true, "vocab": vocab, "merges": merges.collect::<Vec<_>>()},
+        "pre_tokenizer": pre_tokenizer(encoding.pattern),
+        "model": {"type": "BPE", "ignore_merges": true, "vocab": vocab, "merges": merges},
     });
     tokenizers::canonicalize_value(&mut tokenizer)?;
     Ok(tokenizer)
+}
+
+/// Splits text at `pattern`, and spells each piece's bytes.
+fn pre_tokenizer(pattern: &str) -> Value {
+    let split = json!({
+        "type": "Split",
+        "pattern": {"Regex": pattern},
+        "behavior": "Isolated",
+        "invert": false,
+    });
+    let byte_level = json!({
+        "type": "ByteLevel",
+        "add_prefix_space": false,
+        "trim_offsets": true,
+        "use_regex": false,
+    });
+    json!({"type": "Sequence", "pretokenizers": [split, byte_level]})
 }
 
 /// The two halves that `token` is made from. tiktoken joins any two neighbours that form a token,
 /// but inside one token the joins always come in the same order, so one pair for each token is
 /// enough.
 fn last_merge<'t>(token: &'t [u8], ranks: &HashMap<&[u8], usize>) -> Option<(&'t [u8], &'t [u8])> {
+    // The offsets between pieces, with both ends, so two pieces have three.
     let mut bounds: Vec<usize> = (0..=token.len()).collect();
     while bounds.len() > 3 {
         let joins = bounds
-            .windows(3)
+            .array_windows()
             .enumerate()
-            .filter_map(|(i, pair)| Some((ranks.get(&token[pair[0]..pair[2]])?, i)));
-        let (_, first) = joins.min()?;
-        bounds.remove(first + 1);
+            .filter_map(|(index, &[start, _, end])| {
+                let rank = ranks.get(&token[start..end])?;
+                Some((rank, index))
+            });
+        let (_, index) = joins.min()?;
+        bounds.remove(index + 1);
     }
-    (bounds.len() == 3).then(|| token.split_at(bounds[1]))
+    match bounds[..] {
+        [_, middle, _] => Some(token.split_at(middle)),
+        _ => None,
+    }
 }
 
-/// The characters with which byte-level vocabularies spell bytes: printable ones stand for
-/// themselves.
-fn byte_alphabet() -> Vec<char> {
-    let mut stand_ins = '\u{100}'..;
-    let spell = |byte: u8| match byte {
-        b'!'..=b'~' | 0xa1..=0xac | 0xae.. => Some(char::from(byte)),
-        _ => stand_ins.next(),
-    };
-    (0..=u8::MAX).filter_map(spell).collect()
+/// The characters with which byte-level vocabularies spell bytes. Printable ones stand for
+/// themselves, and the others take the code points from U+0100 on.
+struct ByteAlphabet(Vec<char>);
+
+impl ByteAlphabet {
+    fn new() -> Self {
+        let mut substitutes = '\u{100}'..;
+        let characters = (0..=u8::MAX).filter_map(|byte| match byte {
+            b'!'..=b'~' | 0xa1..=0xac | 0xae.. => Some(char::from(byte)),
+            _ => substitutes.next(),
+        });
+        Self(characters.collect())
+    }
+
+    fn spell(&self, bytes: &[u8]) -> String {
+        bytes
+            .iter()
+            .map(|&byte| self.0[usize::from(byte)])
+            .collect()
+    }
 }

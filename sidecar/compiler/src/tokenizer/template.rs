@@ -4,9 +4,8 @@
 //! trial cut. Instead the template is reduced to a frame for each role, and the result is checked
 //! against the real thing.
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind};
+mod jinja;
+
 use serde_json::{Value, json};
 use signalbox_core::tokens::Counter;
 use signalbox_files::read_text;
@@ -16,11 +15,10 @@ use signalbox_protocol::tokens::{Frame, Template, Vocabulary};
 use signalbox_wire::conversation::Conversation;
 use signalbox_wire::json::Document;
 
-use super::Result;
+use self::jinja::{Renderer, Turns, messages};
+use super::files::{Result, read_json};
 
 const MARK: &str = "MarkedContent";
-/// Stops a template that never ends.
-const FUEL: u64 = 5_000_000;
 /// Contents whose ends could merge with the template's own text.
 const TRIAL_CONTENTS: [&str; 6] = [
     "Hello there.",
@@ -30,8 +28,9 @@ const TRIAL_CONTENTS: [&str; 6] = [
     "```\ncode\n```",
     "😀",
 ];
-
-type Turns<'t> = [(&'t str, &'t str)];
+const TRIAL_TURNS: usize = 8;
+/// Enough for the plain chats that are made here.
+const MAX_JSON_DEPTH: usize = 8;
 
 /// The model's template, or `None` when it has none that renders a plain chat.
 pub(super) fn derive(
@@ -40,74 +39,44 @@ pub(super) fn derive(
     tokenizer_text: &str,
 ) -> Result<Option<Template>> {
     let settings = match source.optional_file("tokenizer_config.json")? {
-        Some(file) => serde_json::from_str(&read_text(&file)?)
-            .map_err(|error| format!("{}: {error}", file.display()))?,
+        Some(file) => read_json(&file)?,
         None => Value::Null,
     };
-    let text = match &settings["chat_template"] {
-        Value::String(text) => Some(text.clone()),
-        Value::Array(named) => named
-            .iter()
-            .find(|it| it["name"] == "default")
-            .and_then(|it| Some(it["template"].as_str()?.to_owned())),
-        _ => source
-            .optional_file("chat_template.jinja")?
-            .map(|file| read_text(&file))
-            .transpose()?,
-    };
-    let vocabulary = Vocabulary {
+    let text = template_text(source, &settings)?;
+    let counter = Counter::new(Vocabulary {
         template: Template::unknown(),
         never_expands: false,
         tokenizer: tokenizer_text,
+    })?;
+    let Some(renderer) = text.and_then(|text| Renderer::new(&text, settings)) else {
+        return Ok(None);
     };
-    let counter = Counter::new(vocabulary)?;
-    let specials = tokenizer["added_tokens"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|token| token["content"].as_str());
-    let prober = text.and_then(|text| {
-        Some(Prober {
-            environment: environment(&text)?,
-            settings,
-            specials: specials.collect(),
-        })
-    });
-    Ok(prober.and_then(|prober| prober.template(counter)))
+    let added_tokens = tokenizer["added_tokens"].as_array().into_iter().flatten();
+    let special_tokens = added_tokens
+        .filter_map(|token| token["content"].as_str())
+        .collect();
+    let mut analyzer = Analyzer {
+        renderer,
+        special_tokens,
+        counter,
+    };
+    Ok(analyzer.template())
 }
 
-/// Jinja as `transformers` sets it up.
-fn environment(text: &str) -> Option<Environment<'static>> {
-    let mut environment = Environment::new();
-    environment.set_syntax(
-        SyntaxConfig::builder()
-            .trim_blocks(true)
-            .lstrip_blocks(true)
-            .build()
-            .ok()?,
-    );
-    environment.set_fuel(Some(FUEL));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_function("raise_exception", |message: String| {
-        Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-    });
-    // A fixed day, so that replicas compile the same bundle.
-    environment.add_function("strftime_now", |format: &str| {
-        jiff::fmt::strtime::format(format, jiff::civil::date(2025, 12, 28)).unwrap_or_default()
-    });
-    // `generation` blocks only mark what to train on.
-    let text = regex::Regex::new(r"(\{%-?\s*)(end)?generation(\s*-?%\})")
-        .ok()?
-        .replace_all(text, "${1}${2}with${3}")
-        .into_owned();
-    environment.add_template_owned("chat", text).ok()?;
-    Some(environment)
-}
-
-struct Prober<'t> {
-    environment: Environment<'static>,
-    settings: Value,
-    specials: Vec<&'t str>,
+/// The Jinja source, which is in the settings, in a list there, or in a file of its own.
+fn template_text(source: &ModelSource, settings: &Value) -> Result<Option<String>> {
+    match &settings["chat_template"] {
+        Value::String(text) => Ok(Some(text.clone())),
+        Value::Array(templates) => {
+            let default = templates.iter().find(|entry| entry["name"] == "default");
+            let text = default.and_then(|entry| entry["template"].as_str());
+            Ok(text.map(str::to_owned))
+        }
+        _ => match source.optional_file("chat_template.jinja")? {
+            Some(file) => Ok(Some(read_text(&file)?)),
+            None => Ok(None),
+        },
+    }
 }
 
 /// The template's text between two contents: plain text, then whatever special tokens enclose, then
@@ -118,125 +87,151 @@ struct Gap {
     before_next: String,
 }
 
-fn messages(turns: &Turns<'_>) -> Value {
-    turns
-        .iter()
-        .map(|(role, content)| json!({"role": role, "content": content}))
-        .collect()
+impl Gap {
+    fn split(text: &str, special_tokens: &[&str]) -> Self {
+        let starts = special_tokens.iter().filter_map(|token| text.find(token));
+        let ends = special_tokens
+            .iter()
+            .filter_map(|token| Some(text.rfind(token)? + token.len()));
+        let start = starts.min().unwrap_or(0);
+        let end = ends.max().unwrap_or(0);
+        Self {
+            after_previous: text[..start].into(),
+            fixed: text[start..end].into(),
+            before_next: text[end..].into(),
+        }
+    }
 }
 
-impl Prober<'_> {
-    fn render(&self, turns: &Turns<'_>, tools: Option<Value>) -> Option<String> {
-        let mut context =
-            json!({"messages": messages(turns), "tools": tools, "add_generation_prompt": true});
-        for name in ["bos_token", "eos_token", "unk_token", "pad_token"] {
-            let token = &self.settings[name];
-            context[name] = token
-                .as_str()
-                .or(token["content"].as_str())
-                .unwrap_or_default()
-                .into();
-        }
-        self.environment
-            .get_template("chat")
-            .ok()?
-            .render(Serde(context))
-            .ok()
+/// The tokens of one conversation, counted in two ways.
+struct Counts {
+    /// In the text that the real template renders.
+    rendered: usize,
+    /// As the filter adds them up from frames.
+    summed: usize,
+}
+
+struct Analyzer<'t> {
+    renderer: Renderer,
+    special_tokens: Vec<&'t str>,
+    counter: Counter,
+}
+
+impl Analyzer<'_> {
+    fn template(&mut self) -> Option<Template> {
+        let mut template = self.frames()?;
+
+        // Whatever the frames do not explain is added once.
+        self.counter.set_template(template.clone());
+        template.opening_with_system = self.unexplained(&[("system", MARK), ("user", MARK)]);
+        template.opening_without_system = self.unexplained(&[("user", MARK)]);
+        template.tools_preamble = self.tools_preamble();
+
+        self.counter.set_template(template.clone());
+        template.exact = self.sums_exactly();
+        Some(template)
     }
 
-    /// The gaps around messages of these roles, if the template accepts them and shows each once.
-    fn gaps(&self, roles: &[&str]) -> Option<Vec<Gap>> {
-        let rendered = self.render(
-            &roles.iter().map(|role| (*role, MARK)).collect::<Vec<_>>(),
-            None,
-        )?;
-        let split = |gap: &str| {
-            let start = self
-                .specials
-                .iter()
-                .filter_map(|token| gap.find(token))
-                .min()
-                .unwrap_or(0);
-            let end = self
-                .specials
-                .iter()
-                .filter_map(|token| Some(gap.rfind(token)? + token.len()))
-                .max()
-                .unwrap_or(0);
-            Gap {
-                after_previous: gap[..start].into(),
-                fixed: gap[start..end].into(),
-                before_next: gap[end..].into(),
-            }
-        };
-        Some(rendered.split(MARK).map(split).collect::<Vec<_>>())
-            .filter(|gaps| gaps.len() == roles.len() + 1)
-    }
-
-    fn template(&self, mut counter: Counter) -> Option<Template> {
-        let frame = |before: &Gap, after: &Gap| Frame {
-            tokens: counter.text(&before.fixed) as u32,
-            before: before.before_next.clone(),
-            after: after.after_previous.clone(),
-        };
+    /// A template with each role's frame, and nothing that is added only once.
+    fn frames(&self) -> Option<Template> {
         let chat = self.gaps(&["user", "assistant", "user"])?;
-        let user = frame(&chat[2], &chat[3]);
+        let user = self.frame(&chat[2], &chat[3]);
         let later_system = self
             .gaps(&["system", "system", "user"])
-            .map(|gaps| frame(&gaps[1], &gaps[2]));
+            .map(|gaps| self.frame(&gaps[1], &gaps[2]));
         let first_system = self.gaps(&["system", "user"]).map(|gaps| Frame {
             tokens: 0,
-            ..frame(&gaps[0], &gaps[1])
+            ..self.frame(&gaps[0], &gaps[1])
         });
-        let mut template = Template {
+        let assistant = self.frame(&chat[1], &chat[2]);
+        let padded = self
+            .renderer
+            .render(&[("user", &format!("\t{MARK}\t"))], None)?;
+        Some(Template {
             one_system_message: later_system.is_none(),
             system: later_system
                 .or(first_system)
                 .unwrap_or_else(|| user.clone()),
-            assistant: frame(&chat[1], &chat[2]),
+            assistant,
             user,
-            trims: !self
-                .render(&[("user", &format!("\t{MARK}\t"))], None)?
-                .contains('\t'),
+            trims: !padded.contains('\t'),
             exact: true,
             ..Template::default()
-        };
-
-        // Whatever the frames do not explain is added once.
-        counter.set_template(template.clone());
-        let unexplained = |turns: &Turns<'_>| {
-            self.counts(&counter, turns)
-                .map_or(0, |(real, summed)| real.saturating_sub(summed) as u32)
-        };
-        template.opening_with_system = unexplained(&[("system", MARK), ("user", MARK)]);
-        template.opening_without_system = unexplained(&[("user", MARK)]);
-        let tool = json!([{"type": "function", "function": {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}}]);
-        let tokens = |tools| {
-            self.render(&[("user", MARK)], tools)
-                .map_or(0, |text| counter.text(&text))
-        };
-        template.tools_preamble = tokens(Some(tool)).saturating_sub(tokens(None)) as u32;
-
-        counter.set_template(template.clone());
-        let roles = || std::iter::once("system").chain(["user", "assistant"].into_iter().cycle());
-        let trials = (0..TRIAL_CONTENTS.len()).flat_map(|shift| {
-            let turns: Vec<_> = roles()
-                .zip(TRIAL_CONTENTS.into_iter().cycle().skip(shift))
-                .take(8)
-                .collect();
-            [turns[1..].to_vec(), turns[..2].to_vec(), turns]
-        });
-        template.exact = trials
-            .filter_map(|turns| self.counts(&counter, &turns))
-            .all(|(real, summed)| real == summed);
-        Some(template)
+        })
     }
 
-    /// The tokens of the rendered conversation, and the filter's sum for it.
-    fn counts(&self, counter: &Counter, turns: &Turns<'_>) -> Option<(usize, usize)> {
+    /// The gaps around messages of these roles, if the template accepts them and shows each once.
+    fn gaps(&self, roles: &[&str]) -> Option<Vec<Gap>> {
+        let turns: Vec<_> = roles.iter().map(|role| (*role, MARK)).collect();
+        let rendered = self.renderer.render(&turns, None)?;
+        let gaps: Vec<_> = rendered
+            .split(MARK)
+            .map(|text| Gap::split(text, &self.special_tokens))
+            .collect();
+        (gaps.len() == roles.len() + 1).then_some(gaps)
+    }
+
+    /// The frame of the message between two gaps.
+    fn frame(&self, before: &Gap, after: &Gap) -> Frame {
+        Frame {
+            tokens: self.counter.text(&before.fixed) as u32,
+            before: before.before_next.clone(),
+            after: after.after_previous.clone(),
+        }
+    }
+
+    /// How many tokens the sum for `turns` falls short by.
+    fn unexplained(&self, turns: &Turns<'_>) -> u32 {
+        self.counts(turns).map_or(0, |counts| {
+            counts.rendered.saturating_sub(counts.summed) as u32
+        })
+    }
+
+    /// The tokens that offering one empty tool adds.
+    fn tools_preamble(&self) -> u32 {
+        let tools = json!([{
+            "type": "function",
+            "function": {
+                "name": "f",
+                "description": "",
+                "parameters": {"type": "object", "properties": {}},
+            },
+        }]);
+        let with_tool = self.rendered_tokens(&[("user", MARK)], Some(tools));
+        let without = self.rendered_tokens(&[("user", MARK)], None);
+        with_tool.unwrap_or(0).saturating_sub(without.unwrap_or(0)) as u32
+    }
+
+    /// Whether the sum is right for every trial conversation that the template accepts.
+    fn sums_exactly(&self) -> bool {
+        for shift in 0..TRIAL_CONTENTS.len() {
+            let roles = std::iter::once("system").chain(["user", "assistant"].into_iter().cycle());
+            let contents = TRIAL_CONTENTS.into_iter().cycle().skip(shift);
+            let turns: Vec<_> = roles.zip(contents).take(TRIAL_TURNS).collect();
+            let without_system = &turns[1..];
+            let first_question = &turns[..2];
+            for trial in [without_system, first_question, &turns] {
+                if let Some(counts) = self.counts(trial)
+                    && counts.rendered != counts.summed
+                {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    fn counts(&self, turns: &Turns<'_>) -> Option<Counts> {
         let body = json!({"messages": messages(turns)}).to_string();
-        let document = Document::parse(body.as_bytes(), 8).ok()?;
-        let summed = counter.conversation(&Conversation::read(&document, Api::Chat).ok()?, None);
-        Some((counter.text(&self.render(turns, None)?), summed.tokens))
+        let document = Document::parse(body.as_bytes(), MAX_JSON_DEPTH).ok()?;
+        let conversation = Conversation::read(&document, Api::Chat).ok()?;
+        let summed = self.counter.conversation(&conversation, None).tokens;
+        let rendered = self.rendered_tokens(turns, None)?;
+        Some(Counts { rendered, summed })
+    }
+
+    fn rendered_tokens(&self, turns: &Turns<'_>, tools: Option<Value>) -> Option<usize> {
+        let text = self.renderer.render(turns, tools)?;
+        Some(self.counter.text(&text))
     }
 }
