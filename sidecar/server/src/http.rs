@@ -2,76 +2,80 @@
 
 mod agents;
 mod auth;
+mod bundles;
 mod console;
+mod decisions;
 mod error;
+mod extract;
 mod filter;
 mod knowledge;
 mod mcp;
+mod memory;
 mod observe;
-mod operate;
+mod plans;
+mod principal;
 mod responder;
-mod roles;
+mod scrape;
+mod status;
 mod tool_loop;
 mod tools;
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
+use axum::{Extension, Router};
 
-pub use self::auth::Principal;
-pub use self::error::{ApiError, Json};
-pub use self::operate::Operations;
-pub use self::roles::Tokens;
+pub use self::auth::Tokens;
+use self::error::ApiError;
+use crate::operations::Operations;
 use crate::sidecar::Sidecar;
 
-/// What every handler can extract.
-pub type Shared = State<Arc<Sidecar>>;
-
+/// The whole API. `module` is the filter, which proxies download.
 pub fn router(
     sidecar: Arc<Sidecar>,
     tokens: Tokens,
     operations: Arc<Operations>,
     module: &'static [u8],
 ) -> Router {
-    let private = Router::new()
-        .merge(filter::routes())
-        .merge(responder::routes())
-        .merge(tools::routes())
-        .merge(mcp::routes());
-    let private = private
-        .merge(knowledge::routes())
-        .merge(knowledge::admin::routes())
-        .merge(agents::routes());
-    let private = private.merge(console::routes()).merge(operate::routes());
-    let authorize = from_fn_with_state((Arc::clone(&sidecar), Arc::new(tokens)), roles::authorize);
-    let metrics = async |State(sidecar): Shared| {
-        (
-            [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-            crate::metrics::exposition(&sidecar),
-        )
-    };
+    let auth_state = (Arc::clone(&sidecar), Arc::new(tokens));
+    let authorize = from_fn_with_state(auth_state, auth::authorize);
+    public_routes(module)
+        .merge(private_routes().route_layer(authorize))
+        .route_layer(from_fn(observe::observe))
+        .layer(Extension(operations))
+        .fallback(async || ApiError::not_found("there is nothing at this path"))
+        .with_state(sidecar)
+}
+
+/// The routes that need no token.
+fn public_routes(module: &'static [u8]) -> Router<Arc<Sidecar>> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(operate::readiness))
-        .route("/metrics", get(metrics))
+        .route("/readyz", get(status::readiness))
+        .route("/metrics", get(scrape::metrics))
         .route(
             "/filter.wasm",
             get(async move || ([(CONTENT_TYPE, "application/wasm")], module)),
         )
         .merge(tool_loop::routes())
-        .merge(console::files())
-        .merge(private.route_layer(authorize))
-        .route_layer(from_fn(observe::observe))
-        .layer(axum::Extension(operations))
-        .fallback(async || ApiError::not_found("there is nothing at this path"))
-        .with_state(sidecar)
+        .merge(console::assets())
 }
 
-/// A header's value, if it is there and is text.
-pub fn header<'h>(headers: &'h axum::http::HeaderMap, name: &str) -> Option<&'h str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok()
+/// The routes that need a token. [`auth`] says whose.
+fn private_routes() -> Router<Arc<Sidecar>> {
+    Router::new()
+        .merge(filter::routes())
+        .merge(responder::routes())
+        .merge(tools::routes())
+        .merge(mcp::routes())
+        .merge(knowledge::routes())
+        .merge(agents::routes())
+        .merge(plans::routes())
+        .merge(memory::routes())
+        .merge(console::routes())
+        .merge(status::routes())
+        .merge(decisions::routes())
+        .merge(bundles::routes())
 }

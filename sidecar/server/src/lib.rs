@@ -1,13 +1,17 @@
 //! The sidecar: the callout, the HTTP API, and the reload and rollout of configs.
 //!
-//! A [`Sidecar`] holds all that was built from a config, and a [`Server`] serves it over HTTP.
+//! A [`Generation`] is all that was built from one version of the config. A [`Sidecar`] holds the
+//! generations that are in use and what they share, and a [`Server`] serves it over HTTP.
 
+mod asker;
 mod callout;
 mod decisions;
 mod explain;
+mod generation;
 mod http;
 mod metrics;
 mod models;
+mod operations;
 mod proxies;
 mod reload;
 mod rollout;
@@ -15,9 +19,10 @@ mod server;
 mod sidecar;
 mod telemetry;
 
-pub use callout::{Effects, tool_caller};
-pub use explain::{Explanation, Probe, explain};
-pub use models::Asker;
-pub use server::Server;
-pub use sidecar::{Generation, Sidecar};
-pub use telemetry::Telemetry;
+pub use self::asker::Asker;
+pub use self::callout::{Effects, tool_caller};
+pub use self::explain::{Explanation, Probe, explain};
+pub use self::generation::Generation;
+pub use self::server::Server;
+pub use self::sidecar::Sidecar;
+pub use self::telemetry::Telemetry;

@@ -9,55 +9,68 @@ use parking_lot::Mutex;
 const FORGET_AFTER: Duration = Duration::from_secs(10);
 const MAX_WORKERS: usize = 65_536;
 
-struct Sighting {
+/// The workers that have polled lately.
+#[derive(Default)]
+pub struct Proxies {
+    /// By the worker's id.
+    last_polls: Mutex<HashMap<String, Poll>>,
+}
+
+/// The workers of one proxy that run one bundle.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkerGroup {
+    pub proxy: String,
+    pub bundle: String,
+}
+
+struct Poll {
     proxy: String,
     bundle: String,
     at: Instant,
 }
 
-impl Sighting {
+impl Poll {
     fn is_recent(&self) -> bool {
         self.at.elapsed() < FORGET_AFTER
     }
 }
 
-#[derive(Default)]
-pub struct Proxies(Mutex<HashMap<String, Sighting>>);
-
 impl Proxies {
-    pub fn saw(&self, proxy: &str, worker: &str, bundle: &str) {
-        let mut workers = self.0.lock();
-        if workers.len() >= MAX_WORKERS {
-            workers.retain(|_, sighting| sighting.is_recent());
+    pub fn record_poll(&self, proxy: &str, worker: &str, bundle: &str) {
+        let mut polls = self.last_polls.lock();
+        if polls.len() >= MAX_WORKERS {
+            polls.retain(|_, poll| poll.is_recent());
         }
-        if workers.len() < MAX_WORKERS {
-            workers.insert(
-                worker.to_owned(),
-                Sighting {
-                    proxy: proxy.to_owned(),
-                    bundle: bundle.to_owned(),
-                    at: Instant::now(),
-                },
-            );
+        if polls.len() < MAX_WORKERS {
+            let poll = Poll {
+                proxy: proxy.to_owned(),
+                bundle: bundle.to_owned(),
+                at: Instant::now(),
+            };
+            polls.insert(worker.to_owned(), poll);
         }
     }
 
     /// How many workers of each proxy run each bundle.
-    pub fn census(&self) -> BTreeMap<(String, String), usize> {
-        let mut workers = self.0.lock();
-        workers.retain(|_, sighting| sighting.is_recent());
+    pub fn worker_counts(&self) -> BTreeMap<WorkerGroup, usize> {
+        let mut polls = self.last_polls.lock();
+        polls.retain(|_, poll| poll.is_recent());
         let mut counts = BTreeMap::new();
-        for Sighting { proxy, bundle, .. } in workers.values() {
-            *counts.entry((proxy.clone(), bundle.clone())).or_default() += 1;
+        for poll in polls.values() {
+            let group = WorkerGroup {
+                proxy: poll.proxy.clone(),
+                bundle: poll.bundle.clone(),
+            };
+            *counts.entry(group).or_default() += 1;
         }
         counts
     }
 
     pub fn workers_running(&self, bundle: &str) -> usize {
-        self.0
+        self.last_polls
             .lock()
             .values()
-            .filter(|sighting| sighting.bundle == bundle && sighting.is_recent())
+            .filter(|poll| poll.bundle == bundle && poll.is_recent())
             .count()
     }
 }

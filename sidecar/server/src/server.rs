@@ -9,10 +9,12 @@ use axum::serve::ListenerExt;
 use signalbox_compiler::Project;
 use tokio::net::TcpListener;
 
-use crate::http::{self, Operations, Tokens};
+use crate::http::{self, Tokens};
+use crate::operations::Operations;
+use crate::reload;
 use crate::sidecar::Sidecar;
 
-const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A sidecar with its HTTP API.
 pub struct Server {
@@ -21,27 +23,29 @@ pub struct Server {
     /// The decision log, the rollout and the state of draining.
     pub operations: Arc<Operations>,
     router: Router,
-    began: SystemTime,
+    started_at: SystemTime,
 }
 
 impl Server {
     /// Builds all that `project` needs, which can take minutes. `module` is the filter, which
     /// proxies download.
     pub async fn start(project: Project, token: String, module: &'static [u8]) -> Result<Self> {
-        let (began, tokens) = (SystemTime::now(), Tokens::from_environment(&token)?);
+        let started_at = SystemTime::now();
+        let tokens = Tokens::from_environment(&token)?;
         let sidecar = Sidecar::open(project, token).await?;
         sidecar.executor.warm_up().await?;
         let operations = Operations::start(&sidecar).await?;
+        let router = http::router(
+            Arc::clone(&sidecar),
+            tokens,
+            Arc::clone(&operations),
+            module,
+        );
         Ok(Self {
-            router: http::router(
-                Arc::clone(&sidecar),
-                tokens,
-                Arc::clone(&operations),
-                module,
-            ),
             sidecar,
             operations,
-            began,
+            router,
+            started_at,
         })
     }
 
@@ -52,33 +56,40 @@ impl Server {
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
         let _ = self.sidecar.models.own_address.set(listener.local_addr()?);
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let (sidecar, operations, began) = (
-            Arc::clone(&self.sidecar),
-            Arc::clone(&self.operations),
-            self.began,
-        );
-        tokio::spawn(
-            async move { crate::reload::follow(&sidecar, &operations.rollout, began).await },
-        );
+        let listener = listener.tap_io(|connection| {
+            if let Err(error) = connection.set_nodelay(true) {
+                tracing::debug!(%error, "cannot set TCP_NODELAY");
+            }
+        });
+        self.spawn_reloader();
         tokio::spawn(self.sidecar.executor.clone().watch_drift());
+        let serving = axum::serve(listener, self.router.clone()).with_graceful_shutdown(stop);
         tokio::select! {
-            outcome = axum::serve(listener, self.router.clone()).with_graceful_shutdown(stop) => Ok(outcome?),
+            outcome = serving => Ok(outcome?),
             never = self.operations.rollout.follow(&self.sidecar) => match never {},
         }
     }
 
+    fn spawn_reloader(&self) {
+        let sidecar = Arc::clone(&self.sidecar);
+        let operations = Arc::clone(&self.operations);
+        let started_at = self.started_at;
+        tokio::spawn(
+            async move { reload::follow(&sidecar, &operations.rollout, started_at).await },
+        );
+    }
+
     /// Writes the audit and decision records that still wait.
     pub async fn flush_logs(&self) -> Result<()> {
-        let logs = async {
+        let flush = async {
             tokio::join!(
                 self.sidecar.executor.flush_audit(),
                 self.operations.decisions.flush()
             )
         };
-        tokio::time::timeout(FLUSH_DEADLINE, logs)
+        tokio::time::timeout(FLUSH_TIMEOUT, flush)
             .await
-            .map(drop)
-            .context("the logs could not be flushed")
+            .context("the logs could not be flushed")?;
+        Ok(())
     }
 }

@@ -1,108 +1,27 @@
 //! All that a running sidecar holds.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use signalbox_agent::{Fleet, Loops, Memory};
-use signalbox_compiler::{Compiled, Project};
-use signalbox_core::bundle::{Bundle, Loader};
-use signalbox_inference::Embedder;
-use signalbox_knowledge::KnowledgeBase;
+use signalbox_agent::{Fleet, Loops, Tickets};
+use signalbox_compiler::Project;
+use signalbox_core::bundle::Loader;
 use signalbox_protocol::refusal::{Cause, Refusal};
 use signalbox_state::State;
 use signalbox_tools::Executor;
 use tokio::sync::{Semaphore, watch};
 
+use crate::generation::Generation;
 use crate::models::Models;
 use crate::proxies::Proxies;
 
 /// A proxy that has not yet polled still calls under an earlier bundle.
-const KEPT_GENERATIONS: usize = 8;
+const MAX_EARLIER_GENERATIONS: usize = 8;
 /// CPU-bound jobs that may run or wait, for each core. Past that, waiting would only end in a
 /// timeout.
-const QUEUED_JOBS_A_CORE: usize = 256;
-
-/// One version of the config, with all that was built from it.
-pub struct Generation {
-    /// The checked config.
-    pub project: Project,
-    /// Its packed bundle, and the intent tiers that follow the filter.
-    pub compiled: Compiled,
-    /// The bundle, loaded as the filter loads it.
-    pub bundle: Arc<Bundle>,
-    /// Its knowledge bases, by name.
-    pub knowledge: BTreeMap<String, Arc<KnowledgeBase>>,
-    memory_embedder: Option<Arc<Embedder>>,
-}
-
-impl Generation {
-    /// Blocks. Whatever has not changed since `previous` is shared with it.
-    fn build(project: Project, previous: Option<&Self>, loader: &mut Loader) -> Result<Self> {
-        let compiled = project.compile()?;
-        let site = project.site();
-        let mut knowledge = BTreeMap::new();
-        for (name, config) in &project.config.knowledge {
-            let unchanged = previous.filter(|previous| {
-                previous.project.config.knowledge.get(name) == Some(config)
-                    && previous.project.site().multi_tenant == site.multi_tenant
-            });
-            let base = match unchanged.and_then(|previous| previous.knowledge.get(name)) {
-                Some(base) => Arc::clone(base),
-                None => KnowledgeBase::open(name, config, &site)
-                    .map_err(|error| project.file.error_at(&format!("knowledge/{name}"), error))?,
-            };
-            knowledge.insert(name.clone(), base);
-        }
-        for (position, route) in project.config.routes.iter().enumerate() {
-            if let Some((base, options)) = route
-                .knowledge
-                .as_ref()
-                .and_then(|name| knowledge.get(name))
-                .zip(route.retrieval.as_ref())
-            {
-                base.validate(options).map_err(|error| {
-                    project
-                        .file
-                        .error_at(&format!("routes/{position}/retrieval"), error)
-                })?;
-            }
-        }
-        let remembers = project.config.routes.iter().any(|route| route.memory);
-        let memory_embedder = remembers
-            .then(|| project.config.memory.open_embedder(&project.dir))
-            .transpose();
-        let memory_embedder =
-            memory_embedder.map_err(|flaw| project.file.error_at("memory/embedder", flaw))?;
-        Ok(Self {
-            bundle: compiled.package.load(loader)?,
-            project,
-            compiled,
-            knowledge,
-            memory_embedder,
-        })
-    }
-
-    /// This config's conversation memory, kept in `state`.
-    pub fn memory(&self, state: &State) -> Memory {
-        Memory {
-            state: state.clone(),
-            config: self.project.config.memory.clone(),
-            embedder: self.memory_embedder.clone(),
-        }
-    }
-
-    /// What works but should be looked at.
-    pub fn warnings(&self) -> Vec<String> {
-        self.compiled
-            .warnings
-            .iter()
-            .cloned()
-            .chain(self.knowledge.values().flat_map(|base| base.warnings()))
-            .collect()
-    }
-}
+const MAX_JOBS_PER_CORE: usize = 256;
 
 /// The current generation, the earlier ones that proxies may still run, and what they all share.
 pub struct Sidecar {
@@ -124,7 +43,9 @@ pub struct Sidecar {
     /// Newest first, one for each bundle other than the current one.
     earlier: Mutex<VecDeque<Arc<Generation>>>,
     loader: Arc<Mutex<Loader>>,
+    /// A permit for each CPU-bound job that runs.
     cores: Arc<Semaphore>,
+    /// A permit for each CPU-bound job that runs or waits.
     queue: Arc<Semaphore>,
 }
 
@@ -132,28 +53,28 @@ impl Sidecar {
     /// Compiles `project` and builds or loads its knowledge.
     pub async fn open(project: Project, token: String) -> Result<Arc<Self>> {
         let loader = Arc::default();
-        let generation = build(project, None, &loader).await?;
-        let state = State::new(&generation.project.config.state)?;
+        let generation = build_generation(project, None, &loader).await?;
+        let project = &generation.project;
+        let state = State::new(&project.config.state)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let executor = Executor::new(generation.project.tools.clone(), state.clone())?;
+        let executor = Executor::new(project.tools.clone(), state.clone())?;
         let fleet = Fleet::new(state.clone())?;
-        fleet.configure(
-            &generation.project.config.agents,
-            &generation.project.policy,
-        );
+        fleet.configure(&project.config.agents, &project.policy);
+        let models = Models::new(&token)?;
+        let loops = Loops::new(executor.clone(), state.clone(), Arc::clone(&fleet));
         Ok(Arc::new(Self {
-            models: Models::new(&token)?,
             token,
-            loops: Loops::new(executor.clone(), state.clone(), Arc::clone(&fleet)),
+            state,
             executor,
             fleet,
-            state,
+            loops,
+            models,
             proxies: Proxies::default(),
             current: watch::Sender::new(generation),
             earlier: Mutex::default(),
             loader,
             cores: Arc::new(Semaphore::new(cores)),
-            queue: Arc::new(Semaphore::new(cores * QUEUED_JOBS_A_CORE)),
+            queue: Arc::new(Semaphore::new(cores * MAX_JOBS_PER_CORE)),
         }))
     }
 
@@ -161,26 +82,22 @@ impl Sidecar {
     pub async fn switch_to(&self, project: Project) -> Result<Arc<Generation>> {
         let previous = self.current();
         if project.config.state != previous.project.config.state {
-            return Err(project
-                .file
-                .error_at(
-                    "state",
-                    "a change to `state` needs a restart of the sidecar",
-                )
-                .into());
+            let cause = "a change to `state` needs a restart of the sidecar";
+            return Err(project.file.error_at("state", cause).into());
         }
-        let generation = build(project, Some(Arc::clone(&previous)), &self.loader).await?;
-        self.executor.reload(generation.project.tools.clone())?;
-        self.fleet.configure(
-            &generation.project.config.agents,
-            &generation.project.policy,
-        );
+        let generation =
+            build_generation(project, Some(Arc::clone(&previous)), &self.loader).await?;
+        let project = &generation.project;
+        self.executor.reload(project.tools.clone())?;
+        self.fleet
+            .configure(&project.config.agents, &project.policy);
+
         let mut earlier = self.earlier.lock();
         earlier.push_front(previous);
         // Many edits leave the bundle as it is, and only a bundle's newest generation is ever
         // looked up.
         earlier.retain(|kept| kept.bundle.id != generation.bundle.id);
-        earlier.truncate(KEPT_GENERATIONS);
+        earlier.truncate(MAX_EARLIER_GENERATIONS);
         self.current.send_replace(Arc::clone(&generation));
         Ok(generation)
     }
@@ -195,36 +112,46 @@ impl Sidecar {
         self.current.subscribe()
     }
 
-    /// The first answer of `look` among the current generation and those kept before it.
-    pub fn find<T>(&self, look: impl Fn(&Arc<Generation>) -> Option<T>) -> Option<T> {
-        look(&self.current()).or_else(|| self.earlier.lock().iter().find_map(look))
+    /// The first result of `lookup` among the current generation and those kept before it.
+    pub(crate) fn find_map<T>(&self, lookup: impl Fn(&Arc<Generation>) -> Option<T>) -> Option<T> {
+        lookup(&self.current()).or_else(|| self.earlier.lock().iter().find_map(lookup))
     }
 
     /// The current generation and those kept before it, newest first.
-    pub fn kept(&self) -> Vec<Arc<Generation>> {
+    pub(crate) fn held_generations(&self) -> Vec<Arc<Generation>> {
         let earlier = self.earlier.lock();
-        [self.current()]
-            .into_iter()
+        std::iter::once(self.current())
             .chain(earlier.iter().cloned())
             .collect()
     }
 
-    /// The ids of their bundles.
-    pub fn held(&self) -> Vec<String> {
-        self.kept()
+    /// The ids of the bundles of [`Self::held_generations`].
+    pub(crate) fn held_bundle_ids(&self) -> Vec<String> {
+        self.held_generations()
             .iter()
             .map(|generation| generation.bundle.id.clone())
             .collect()
     }
 
-    /// Lets go of earlier generations that are neither run nor pinned, and so of their models and
+    /// Drops earlier generations that are neither run nor pinned, and so their models and
     /// knowledge. The newest stays for a rollback.
-    pub fn forget_unused(&self, pinned: Option<&str>) {
-        let is_used = |id: &str| pinned == Some(id) || self.proxies.workers_running(id) > 0;
+    pub(crate) fn drop_unused_generations(&self, pinned: Option<&str>) {
         let mut is_newest = true;
-        self.earlier
-            .lock()
-            .retain(|generation| std::mem::take(&mut is_newest) || is_used(&generation.bundle.id));
+        self.earlier.lock().retain(|generation| {
+            let id = generation.bundle.id.as_str();
+            let keep = is_newest || pinned == Some(id) || self.proxies.workers_running(id) > 0;
+            is_newest = false;
+            keep
+        });
+    }
+
+    /// Signs and checks tickets with the current config's keys, so that a key that is taken out
+    /// stops working at once.
+    pub(crate) fn tickets(&self) -> Result<Tickets, Refusal> {
+        Tickets::new(&self.current().project.config.tickets, &self.token).map_err(|error| {
+            let message = format!("a key of `tickets` is missing: {error}");
+            Refusal::new(Cause::Unavailable, message)
+        })
     }
 
     /// Runs CPU-bound work, one job a core, and refuses at once when too many are waiting.
@@ -232,22 +159,21 @@ impl Sidecar {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let unavailable = |why: &str| Refusal::new(Cause::Unavailable, why);
-        let place = Arc::clone(&self.queue)
+        let queue_permit = Arc::clone(&self.queue)
             .try_acquire_owned()
-            .map_err(|_| unavailable("the sidecar is overloaded"))?;
-        let core = Arc::clone(&self.cores).acquire_owned().await;
-        let job = move || {
-            let _held = (place, core);
+            .map_err(|_| Refusal::new(Cause::Unavailable, "the sidecar is overloaded"))?;
+        let core_permit = Arc::clone(&self.cores).acquire_owned().await;
+        let task = tokio::task::spawn_blocking(move || {
+            // The job holds the permits, because it runs to its end even if its caller leaves.
+            let _permits = (queue_permit, core_permit);
             job()
-        };
-        tokio::task::spawn_blocking(job)
-            .await
-            .map_err(|_| unavailable("the sidecar failed; its log says why"))
+        });
+        task.await
+            .map_err(|_| Refusal::new(Cause::Unavailable, "the sidecar failed; its log says why"))
     }
 }
 
-async fn build(
+async fn build_generation(
     project: Project,
     previous: Option<Arc<Generation>>,
     loader: &Arc<Mutex<Loader>>,

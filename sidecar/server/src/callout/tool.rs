@@ -1,106 +1,107 @@
 //! A rule's direct tool call, or its plan.
 
 use serde_json::json;
-use signalbox_agent::{Setting, Worded};
+use signalbox_agent::{Plan, Report, Setting, Worded};
 use signalbox_core::route::Grants;
 use signalbox_protocol::callout::{Caller, Callout, Skipped, Verdict};
 use signalbox_protocol::refusal::{Cause, Refusal};
-use signalbox_tools::{Call, Grant, Status};
+use signalbox_tools::{Call, Caller as ToolCaller, Grant, Status};
 
-use crate::sidecar::{Generation, Sidecar};
+use super::context::CalloutContext;
+use crate::telemetry;
 
 /// `caller` as the executor knows callers.
-pub fn tool_caller(
-    caller: &Caller,
-    grants: Grants<'_>,
-    traceparent: Option<&str>,
-) -> signalbox_tools::Caller {
-    let named = grants
-        .0
-        .map(|tenant| &tenant.tools)
-        .filter(|tools| !tools.contains("*"));
-    signalbox_tools::Caller {
+pub fn tool_caller(caller: &Caller, grants: Grants<'_>, traceparent: Option<&str>) -> ToolCaller {
+    let tools = match grants.0 {
+        Some(tenant) if !tenant.tools.contains("*") => tenant.tools.iter().collect(),
+        _ => Grant::All,
+    };
+    ToolCaller {
         tenant: caller.tenant.clone(),
         user: caller.user.clone(),
-        tools: named.map_or(Grant::All, |tools| tools.iter().collect()),
-        trace_id: traceparent
-            .and_then(|context| context.split('-').nth(1))
-            .map(str::to_owned),
+        tools,
+        trace_id: traceparent.and_then(telemetry::trace_id),
         traceparent: traceparent.map(str::to_owned),
     }
 }
 
-/// Calls the tool `name`, or runs the plan, of the route at position `route`, and words the outcome
-/// with its templates.
+/// Calls the tool `name`, or runs the plan, of the route at position `route`, and renders the
+/// outcome with its templates.
 pub(super) async fn answer(
-    sidecar: &Sidecar,
-    generation: &Generation,
+    context: CalloutContext<'_>,
     route: usize,
     name: &str,
     callout: &Callout,
-    caller: &signalbox_tools::Caller,
+    caller: &ToolCaller,
     degraded: &mut Vec<Skipped>,
 ) -> Result<Verdict, Refusal> {
-    let (project, captures, channel) = (
-        &generation.project,
-        &callout.understanding.captures,
-        callout.channel.as_deref(),
-    );
-    let (subject, status, worded) = match &project.config.routes[route].plan {
-        Some(plan) => {
-            plan.tools().try_for_each(|tool| {
-                Grants::of(&project.policy, caller.tenant.as_deref())?.tool(tool)
-            })?;
-            let report = plan
-                .run(&Setting::new(
-                    &sidecar.executor,
-                    caller,
-                    &json!(captures),
-                    plan,
-                ))
-                .await;
-            let report =
-                report.map_err(|error| Refusal::new(Cause::ToolFailed, error.to_string()))?;
-            (
-                "the plan".to_owned(),
-                report.status,
-                project
-                    .replies
-                    .for_report(route, channel, captures, &report),
-            )
-        }
-        None => {
-            let arguments = project
-                .tools
-                .get(name)
-                .map(|tool| tool.arguments_from_text(captures))
-                .unwrap_or_default();
-            let outcome = sidecar
-                .executor
-                .call(Call::new(name, arguments), caller)
-                .await;
-            (
-                format!("the tool `{name}`"),
-                outcome.status,
-                project
-                    .replies
-                    .for_outcome(route, channel, captures, &outcome),
-            )
-        }
+    let project = &context.generation.project;
+    let captures = &callout.understanding.captures;
+    let channel = callout.channel.as_deref();
+
+    let subject;
+    let status;
+    let rendered = if let Some(plan) = &project.config.routes[route].plan {
+        let report = run_plan(context, plan, callout, caller).await?;
+        subject = "the plan".to_owned();
+        status = report.status;
+        project
+            .replies
+            .for_report(route, channel, captures, &report)
+    } else {
+        let arguments = project
+            .tools
+            .get(name)
+            .map_or_default(|tool| tool.arguments_from_text(captures));
+        let outcome = context
+            .sidecar
+            .executor
+            .call(Call::new(name, arguments), caller)
+            .await;
+        subject = format!("the tool `{name}`");
+        status = outcome.status;
+        project
+            .replies
+            .for_outcome(route, channel, captures, &outcome)
     };
-    degraded.extend((status != Status::Ok).then_some(Skipped::Tool));
-    // The executor has retried whatever was safe to, so the status is one that clients do not
+    if status != Status::Ok {
+        degraded.push(Skipped::Tool);
+    }
+
+    let message = match rendered {
+        Ok(Some(reply)) => return Ok(respond_with(reply)),
+        Ok(None) => format!("{subject} failed with the status `{status}`"),
+        Err(error) => format!(
+            "{subject} gave the status `{status}`, but its result does not fit the route's reply: \
+             {error}"
+        ),
+    };
+    // The executor has retried whatever was safe to, so the HTTP status is one that clients do not
     // retry.
-    let failed = |why: String| Err(Refusal::new(Cause::ToolFailed, format!("{subject} {why}")));
-    match worded {
-        Ok(Some(Worded { text, data: None })) => Ok(Verdict::Say(text)),
-        Ok(Some(Worded {
-            text,
-            data: Some(data),
-        })) => Ok(Verdict::Show(text, json!(data).to_string())),
-        Ok(None) => failed(format!("failed with the status `{status}`")),
-        Err(error) => failed(format!(
-            "gave the status `{status}`, but its result does not fit the route's reply: {error}"
-        )),
+    Err(Refusal::new(Cause::ToolFailed, message))
+}
+
+/// Runs no step unless the tenant is granted the tools of all of them.
+async fn run_plan(
+    context: CalloutContext<'_>,
+    plan: &Plan,
+    callout: &Callout,
+    caller: &ToolCaller,
+) -> Result<Report, Refusal> {
+    let policy = &context.generation.project.policy;
+    for tool in plan.tools() {
+        Grants::of(policy, caller.tenant.as_deref())?.tool(tool)?;
+    }
+    let input = json!(callout.understanding.captures);
+    let plan_context = Setting::new(&context.sidecar.executor, caller, &input, plan);
+    plan.run(&plan_context)
+        .await
+        .map_err(|error| Refusal::new(Cause::ToolFailed, error.to_string()))
+}
+
+fn respond_with(reply: Worded) -> Verdict {
+    match reply.data {
+        Some(data) => Verdict::Show(reply.text, json!(data).to_string()),
+        None => Verdict::Say(reply.text),
     }
 }

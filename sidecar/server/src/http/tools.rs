@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use signalbox_tools::{Call, Outcome, Tool};
 use tokio::time::Instant;
 
-use super::{Json, Principal, Shared};
+use super::extract::{Json, SidecarState};
+use super::principal::Principal;
 use crate::sidecar::Sidecar;
 
 pub fn routes() -> Router<Arc<Sidecar>> {
@@ -38,60 +39,60 @@ struct CallRequest {
 }
 
 #[derive(Serialize)]
-struct Listing {
+struct ToolList {
     tools: Vec<Value>,
 }
 
-fn definitions<'a>(tools: impl IntoIterator<Item = &'a Arc<Tool>>) -> Json<Listing> {
-    Json(Listing {
-        tools: tools.into_iter().map(|tool| tool.definition()).collect(),
-    })
+impl ToolList {
+    fn of<'a>(tools: impl IntoIterator<Item = &'a Arc<Tool>>) -> Self {
+        let tools = tools.into_iter().map(|tool| tool.definition()).collect();
+        Self { tools }
+    }
 }
 
-async fn list(State(sidecar): Shared, principal: Principal) -> Json<Listing> {
+async fn list(State(sidecar): SidecarState, principal: Principal) -> Json<ToolList> {
     let caller = principal.tool_caller();
-    definitions(
-        sidecar
-            .executor
-            .registry()
-            .tools()
-            .filter(|tool| tool.is_usable_by(&caller)),
-    )
+    let registry = sidecar.executor.registry();
+    let usable = registry.tools().filter(|tool| tool.is_usable_by(&caller));
+    Json(ToolList::of(usable))
 }
 
 async fn select(
-    State(sidecar): Shared,
+    State(sidecar): SidecarState,
     principal: Principal,
     Json(request): Json<SelectRequest>,
-) -> Json<Listing> {
-    definitions(
-        &sidecar
-            .executor
-            .select(&request.query, request.k, &principal.tool_caller())
-            .await,
-    )
+) -> Json<ToolList> {
+    let caller = principal.tool_caller();
+    let selected = sidecar
+        .executor
+        .select(&request.query, request.k, &caller)
+        .await;
+    Json(ToolList::of(&selected))
 }
 
 /// Every outcome is a 200, so that no proxy or client library retries a write by itself.
 async fn call(
-    State(sidecar): Shared,
+    State(sidecar): SidecarState,
     principal: Principal,
     Path(tool): Path<String>,
     headers: HeaderMap,
     Json(request): Json<CallRequest>,
 ) -> Json<Outcome> {
-    let in_header = || {
-        headers
-            .get("idempotency-key")
-            .map(|key| key.as_bytes().escape_ascii().to_string())
-    };
+    let timeout = request
+        .timeout_ms
+        .map(|ms| Duration::from_millis(ms.into()));
     let call = Call {
         tool,
         arguments: request.arguments.unwrap_or_else(|| json!({})),
-        idempotency_key: request.idempotency_key.or_else(in_header),
-        deadline: request
-            .timeout_ms
-            .map(|ms| Instant::now() + Duration::from_millis(ms.into())),
+        idempotency_key: request
+            .idempotency_key
+            .or_else(|| idempotency_header(&headers)),
+        deadline: timeout.map(|timeout| Instant::now() + timeout),
     };
     Json(sidecar.executor.call(call, &principal.tool_caller()).await)
+}
+
+fn idempotency_header(headers: &HeaderMap) -> Option<String> {
+    let key = headers.get("idempotency-key")?;
+    Some(key.as_bytes().escape_ascii().to_string())
 }
