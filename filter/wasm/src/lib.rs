@@ -15,14 +15,13 @@
 
 mod callbacks;
 mod host;
+mod logger;
 mod seed;
-
-use proxy_wasm::types::LogLevel;
 
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
 proxy_wasm::main! {{
-    proxy_wasm::set_log_level(LogLevel::Info);
+    logger::install();
     proxy_wasm::set_root_context(|_| Box::new(callbacks::Root::default()));
 }}

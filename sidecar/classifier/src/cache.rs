@@ -10,7 +10,7 @@ use signalbox_inference::DiskCache;
 use crate::error::Result;
 
 /// Part of a trained model's key. Raise it when training changes.
-const TRAINING_VERSION: u32 = 10;
+const TRAINING_VERSION: u32 = 11;
 
 pub struct Cache(DiskCache);
 

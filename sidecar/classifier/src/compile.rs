@@ -17,6 +17,10 @@ use crate::examples::{self, Example};
 use crate::parts;
 use crate::train::{self, Encoder, HeldOut, Trained};
 
+const NO_CHINESE: &str = "\
+    the encoder does not read Chinese, which is classified by its characters alone; \
+    a multilingual `intents.encoder` needs fewer examples";
+
 /// The compiled sections.
 #[derive(Debug)]
 pub struct Compiled {
@@ -32,6 +36,8 @@ pub struct Compiled {
     pub files: Vec<PathBuf>,
     /// What works but should be looked at.
     pub warnings: Vec<String>,
+    /// Settings that would serve this project better, though nothing is wrong.
+    pub hints: Vec<String>,
     /// The tiers that follow the filter.
     pub refiner: Refiner,
 }
@@ -64,11 +70,15 @@ pub fn compile(
     let names = intent_names(intents, &examples, custom.as_ref())?;
     let mut refiner = Refiner::new(intents, rewrite, names.clone(), &examples);
 
+    let mut hints = Vec::new();
     let mut model_part = None;
     if examples.iter().any(|example| example.intent != OTHER) {
         let encoder = Encoder::open(intents, base_dir)?;
         let mut trained = train::train(examples, encoder.as_ref(), custom.as_ref(), &cache)?;
         warnings.append(&mut trained.warnings);
+        if trained.has_unread_chinese {
+            hints.push(NO_CHINESE.to_owned());
+        }
         set_thresholds(&mut trained, intents);
         model_part = Some(trained.model.encode());
         refiner.set_second_tier(second_tier(trained, encoder, custom)?);
@@ -84,6 +94,7 @@ pub fn compile(
         intents: names,
         files,
         warnings,
+        hints,
         refiner,
     })
 }

@@ -114,6 +114,11 @@ impl KnowledgeBase {
         warnings::collect(&self.reader)
     }
 
+    /// A setting that would serve these documents better, though nothing is wrong.
+    pub fn hint(&self) -> Option<String> {
+        warnings::embedder_hint(&self.current())
+    }
+
     /// Stores feedback durably, and returns the documents that it concerns.
     pub fn record_feedback(&self, feedback: Feedback) -> Result<Vec<String>> {
         feedback.validate()?;

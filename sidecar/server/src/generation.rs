@@ -65,6 +65,13 @@ impl Generation {
         }
         warnings
     }
+
+    /// Settings that would serve this project better, though nothing is wrong.
+    pub fn hints(&self) -> Vec<String> {
+        let mut hints = self.compiled.hints.clone();
+        hints.extend(self.knowledge.values().filter_map(|base| base.hint()));
+        hints
+    }
 }
 
 /// Opens each knowledge base, or takes it from `previous` if its settings are the same there.

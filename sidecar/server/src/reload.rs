@@ -105,6 +105,9 @@ fn activate(generation: &Generation) {
     for warning in generation.warnings() {
         tracing::warn!("{warning}");
     }
+    for hint in generation.hints() {
+        tracing::info!("hint: {hint}");
+    }
     tracing::info!("serving bundle {}", generation.bundle.id);
 }
 

@@ -66,8 +66,8 @@ async fn the_encoder_takes_escalated_english_but_no_chinese_that_it_cannot_read(
     assert_eq!(skipped, []);
 
     assert!(!project.classify("这个能退吗").wants_sidecar);
-    let warnings = project.compiled.warnings.join("\n");
-    assert!(warnings.contains("does not read Chinese"), "{warnings}");
+    let hints = project.compiled.hints.join("\n");
+    assert!(hints.contains("does not read Chinese"), "{hints}");
 }
 
 const ALWAYS_JUDGE: &str = "  judge: {upstream: big, timeout_ms: 20}\n  thresholds: {judge: 1.0}";

@@ -31,6 +31,8 @@ pub struct Trained {
     pub encoder_head: Option<EncoderHead>,
     pub held_out: ByScript<HeldOut>,
     pub warnings: Vec<String>,
+    /// Some examples are in Chinese, which the encoder does not read.
+    pub has_unread_chinese: bool,
 }
 
 /// Trains both tiers, unless the cache holds them.
@@ -112,9 +114,11 @@ impl<'a> Trainer<'a> {
 
         predictions.retain(|prediction| prediction.intent.is_some() && !prediction.was_seen);
         let intents = &self.dataset.intents;
+        let has_chinese = predictions.iter().any(|prediction| prediction.chinese);
         Ok(Trained {
             held_out: self.compare_tiers(&predictions, &models)?,
-            warnings: warnings::collect(intents, &predictions, self.encoder_lacks_chinese()),
+            warnings: warnings::collect(intents, &predictions),
+            has_unread_chinese: has_chinese && self.encoder_lacks_chinese(),
             model: models.filter,
             encoder_head: models.encoder_head,
         })

@@ -12,22 +12,12 @@ const MIN_EXAMPLES: usize = 5;
 const CONFUSED_SHARE: f32 = 0.25;
 /// Fewer confusions than this may be chance.
 const MIN_CONFUSIONS: usize = 3;
-const NO_CHINESE: &str = "\
-    the encoder does not read Chinese, which is classified by its characters alone; \
-    a multilingual `intents.encoder` needs fewer examples";
 
-pub fn collect(
-    intents: &[&str],
-    held_out: &[Prediction],
-    encoder_lacks_chinese: bool,
-) -> Vec<String> {
+pub fn collect(intents: &[&str], held_out: &[Prediction]) -> Vec<String> {
     let tally = Tally::new(intents, held_out);
     let mut warnings = Vec::new();
     warnings.extend(tally.too_few_examples());
     warnings.extend(tally.too_alike());
-    if encoder_lacks_chinese && held_out.iter().any(|prediction| prediction.chinese) {
-        warnings.push(NO_CHINESE.to_owned());
-    }
     warnings
 }
 

@@ -76,7 +76,7 @@ impl Check {
             bundle: Some(generation.bundle.id.clone()),
             tests: project.config.tests.len(),
             errors,
-            warnings: generation.warnings(),
+            warnings: [generation.warnings(), generation.hints()].concat(),
             tool_tokens: tools
                 .map(|tool| (tool.name().into(), tool.token_cost()))
                 .collect(),

@@ -21,6 +21,8 @@ pub struct Compiled {
     pub refiner: Refiner,
     /// What works but should be looked at.
     pub warnings: Vec<String>,
+    /// Settings that would serve this project better, though nothing is wrong.
+    pub hints: Vec<String>,
     /// The files and folders whose change calls for compiling again.
     pub inputs: Vec<PathBuf>,
 }
@@ -60,6 +62,7 @@ impl Project {
             package: Package::new(parts),
             refiner: classifier.refiner,
             warnings,
+            hints: classifier.hints,
             inputs,
         })
     }

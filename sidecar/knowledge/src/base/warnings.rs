@@ -4,6 +4,7 @@ use signalbox_inference::MULTILINGUAL_MODEL;
 
 use crate::checks;
 use crate::reader::Reader;
+use crate::snapshot::Snapshot;
 
 /// A flaw is worth a warning when more than one chunk in this many has it.
 const NOTABLE_ONE_IN: usize = 20;
@@ -22,15 +23,6 @@ pub fn collect(reader: &Reader) -> Vec<String> {
         warnings.push(format!(
             "a rollback holds version {}; `kb release` ends it",
             summary.id
-        ));
-    }
-    if notes.unreadable_chunks * NOTABLE_ONE_IN > summary.chunks {
-        warnings.push(format!(
-            "{} of {} chunks are in Chinese or another script that {} does not read, so only \
-             keywords find them; set `embedder: {MULTILINGUAL_MODEL}`",
-            notes.unreadable_chunks,
-            summary.chunks,
-            current.models.embedder.name()
         ));
     }
     if summary.chunks == 0 && !spec.config.sources.is_empty() {
@@ -60,6 +52,19 @@ pub fn collect(reader: &Reader) -> Vec<String> {
         Err(error) => warnings.push(error.to_string()),
     }
     warnings
+}
+
+pub fn embedder_hint(snapshot: &Snapshot) -> Option<String> {
+    let unreadable = snapshot.notes().unreadable_chunks;
+    let total = snapshot.summary().chunks;
+    if unreadable * NOTABLE_ONE_IN <= total {
+        return None;
+    }
+    let embedder = snapshot.models.embedder.name();
+    Some(format!(
+        "{unreadable} of {total} chunks are in Chinese or another script that {embedder} does not \
+         read, so only keywords find them; set `embedder: {MULTILINGUAL_MODEL}`"
+    ))
 }
 
 fn list_names(problem: &str, names: &[String]) -> Option<String> {

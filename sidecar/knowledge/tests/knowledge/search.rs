@@ -38,8 +38,8 @@ fn only_relevant_passages_are_injected_and_each_only_once() {
             "{unrelated}"
         );
     }
-    let warnings = base.warnings().concat();
-    assert!(warnings.contains("paraphrase-multilingual-MiniLM-L12-v2"));
+    let hint = base.hint().unwrap();
+    assert!(hint.contains("paraphrase-multilingual-MiniLM-L12-v2"));
 }
 
 #[test]
