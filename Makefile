@@ -60,7 +60,7 @@ lint: ## Check formatting, lints and types
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml
 	npm --prefix $(CONSOLE) run lint
 	npm --prefix $(CONSOLE) run typecheck
-	shellcheck .ci/run scripts/* examples/*/tools/*.sh
+	shellcheck .ci/run scripts/* sidecar/knowledge/tests/fixtures/make-* examples/*/tools/*.sh
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy

@@ -97,7 +97,8 @@ def test_the_schema_describes_the_config():
 def test_init_writes_a_project_that_answers(tmp_path):
     assert signalbox("init", tmp_path).returncode == 0
     assert "already exists" in signalbox("init", tmp_path).stderr
-    assert signalbox("check", cwd=tmp_path).returncode == 0
+    checked = signalbox("check", cwd=tmp_path)
+    assert checked.returncode == 0 and "hint: " in checked.stdout and "warning" not in checked.stdout
     with Up(tmp_path, None) as stack:
         assert "Forgot password" in stack.post(chat("How can I reset my password?")).text
 

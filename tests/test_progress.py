@@ -72,6 +72,17 @@ def test_a_terminal_gets_a_bar_which_is_gone_before_the_result(slow_project):
     assert "3 chunks" in result and "embedding chunks" not in result
 
 
+def test_a_command_says_that_it_waits_for_another_build(slow_project):
+    lock_file = slow_project / ".signalbox/knowledge/handbook/build.lock"
+    lock_file.parent.mkdir(parents=True)
+    with lock_file.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        build = subprocess.Popen([BINARY, "kb", "build"], cwd=slow_project, stderr=subprocess.PIPE, text=True)
+        first_line = build.stderr.readline()
+    build.communicate()
+    assert "knowledge handbook: waiting for another build" in first_line and build.returncode == 0
+
+
 def test_a_download_is_logged_in_bytes_and_a_cached_file_is_not_mentioned(tmp_path):
     tokenizer = Path(hf_hub_download(SMOL, "tokenizer.json")).read_bytes()
 

@@ -81,6 +81,9 @@ impl<'a> Trainer<'a> {
         cache: &'a Cache,
     ) -> Result<Self> {
         let dataset = Dataset::new(examples);
+        let teacher = encoder
+            .map(|encoder| Teacher::new(encoder, &dataset, cache))
+            .transpose()?;
         let label = format!(
             "intents: fitting {} intents to {} examples",
             dataset.intents.len(),
@@ -88,9 +91,6 @@ impl<'a> Trainer<'a> {
         );
         // There is one model for each fold, and one for all examples.
         let progress = Progress::items(label, dataset.folds + 1);
-        let teacher = encoder
-            .map(|encoder| Teacher::new(encoder, &dataset, cache))
-            .transpose()?;
         Ok(Self {
             dataset,
             teacher,

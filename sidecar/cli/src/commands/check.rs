@@ -31,6 +31,7 @@ struct Findings {
     tests: usize,
     errors: Vec<String>,
     warnings: Vec<String>,
+    hints: Vec<String>,
     /// What each tool adds to a prompt.
     tool_tokens: BTreeMap<String, usize>,
 }
@@ -76,7 +77,8 @@ impl Check {
             bundle: Some(generation.bundle.id.clone()),
             tests: project.config.tests.len(),
             errors,
-            warnings: [generation.warnings(), generation.hints()].concat(),
+            warnings: generation.warnings(),
+            hints: generation.hints(),
             tool_tokens: tools
                 .map(|tool| (tool.name().into(), tool.token_cost()))
                 .collect(),
@@ -116,6 +118,9 @@ async fn run_test(sidecar: &Sidecar, test: &RouteTest) -> Result<(), String> {
 
 fn render(findings: &Findings) -> String {
     let mut lines = Vec::new();
+    for hint in &findings.hints {
+        lines.push(format!("hint: {hint}"));
+    }
     for warning in &findings.warnings {
         lines.push(format!("warning: {warning}"));
     }

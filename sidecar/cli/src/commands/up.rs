@@ -9,6 +9,7 @@ use clap::Args;
 use signalbox_compiler::Project;
 use signalbox_deploy::render::envoy::{Layout, Module, Standalone, system_ca_file};
 use signalbox_files::write_atomically;
+use signalbox_runtime::Progress;
 use signalbox_server::{Server, Sidecar};
 use tokio::net::TcpStream;
 
@@ -76,7 +77,6 @@ impl Up {
         write_resources(&proxy, &sidecar.current().project, folder)?;
         let workers = self.workers();
         let mut child = envoy.spawn(&proxy.bootstrap_from_files(folder), workers, &token.value)?;
-        tracing::info!("starting Envoy");
 
         let supervise = async {
             wait_until_serving(sidecar, proxy.listen, workers).await?;
@@ -134,6 +134,7 @@ fn loopback(port: u16) -> SocketAddr {
 }
 
 async fn wait_until_serving(sidecar: &Sidecar, listen: SocketAddr, workers: usize) -> Result<()> {
+    let _progress = Progress::spinner("starting Envoy");
     let poll = async {
         while !is_serving(sidecar, listen, workers).await {
             tokio::time::sleep(START_POLL).await;

@@ -140,8 +140,15 @@ impl VersionsDir {
                 continue;
             }
             let files = self.open_files(entry)?;
+            let label = format!(
+                "knowledge {}: uploading the files of version {}",
+                self.spec.name,
+                entry.id()
+            );
+            let progress = Progress::items(label, files.manifest.files.len());
             for name in files.manifest.files.keys() {
                 store.upload(&object_key(entry, name), &files.folder.join(name))?;
+                progress.advance(1);
             }
             store.upload(&object_key(entry, MANIFEST), &files.folder.join(MANIFEST))?;
         }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::time::Duration;
 
+use signalbox_runtime::Progress;
+
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::head::Head;
@@ -17,6 +19,8 @@ pub struct WriterLock<'a> {
 
 impl<'a> WriterLock<'a> {
     pub fn acquire(catalog: &'a Catalog, timeout: Duration) -> Result<Self> {
+        let name = &catalog.spec.name;
+        let _progress = Progress::spinner(format!("knowledge {name}: waiting for another build"));
         let local_lock = catalog.versions_dir.lock(timeout)?;
         let lease = if catalog.spec.has_shared_storage() {
             Some(Lease::acquire(catalog.store.clone(), timeout)?)
