@@ -3,8 +3,7 @@ CACHE := $(or $(SIGNALBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/signalbo
 VENV := $(CACHE)/venv/bin
 SIGNALBOX := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/signalbox
 CONSOLE := sidecar/server/console
-# Tests wait about as long as they compute, so there are more workers than cores.
-TEST_WORKERS ?= $(shell echo $$(($$(nproc) + 2)))
+TEST_WORKERS ?= $(shell nproc)
 PYTEST := $(VENV)/pytest --numprocesses $(TEST_WORKERS)
 SECONDS ?= 600
 PORT ?= 8080

@@ -11,6 +11,7 @@ import shutil
 import harness
 import yaml
 from harness import Split, request, signalbox, wait_for
+from harness.stack import START_SECONDS
 
 SIDECAR = "signalbox.signalbox.svc.cluster.local:8081"
 TYPE = "type.googleapis.com/envoy.extensions."
@@ -198,7 +199,7 @@ def run_envoy(stack, bootstrap):
     flags = ["--concurrency", stack.workers, "--disable-hot-restart", "--log-level", "warn"]
     stack.envoy = stack.spawn(program, "--config-yaml", json.dumps(bootstrap), *flags)
     ready = f"http://127.0.0.1:{stack.admin_port}/ready"
-    wait_for(lambda: stack.envoy.poll() is not None or request(ready).status == 200, 90)
+    wait_for(lambda: stack.envoy.poll() is not None or request(ready).status == 200, START_SECONDS)
     assert stack.envoy.poll() is None, stack.log
 
 

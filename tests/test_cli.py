@@ -188,7 +188,8 @@ def test_up_follows_the_key_set(tmp_path):
         return {"jwks.json": json.dumps({"keys": [key]})}
 
     def status(secret):
-        return stack.post(chat("hi"), {"authorization": "Bearer " + jwt.encode({"iss": "tests"}, secret)}).status
+        token = jwt.encode({"iss": "tests"}, jwt.Key.load(secret, "HS256"))
+        return stack.post(chat("hi"), {"authorization": f"Bearer {token}"}).status
 
     old, new = b"o" * 32, b"n" * 32
     config = {

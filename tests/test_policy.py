@@ -19,7 +19,7 @@ EVERYTHING = {"upstreams": ["*"], "knowledge": ["*"], "tools": ["*"]}
 
 def token(tenant, signer=SIGNER):
     claims = {"iss": "tests", "sub": "u1", "exp": time.time() // 1 + 600, **({"org": tenant} if tenant else {})}
-    return jwt.encode(claims, signer, "RS256")
+    return jwt.encode(claims, jwt.Key.load(signer, "RS256"), "RS256")
 
 
 def as_tenant(tenant="acme", case=None):

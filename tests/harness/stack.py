@@ -24,13 +24,16 @@ START_SECONDS = 240
 
 
 def wait_for(condition, seconds=20):
-    """Returns the first true value of `condition`. A refused connection counts as false."""
+    """Returns the first true value of `condition`. A refused or unanswered request counts as false.
+
+    Envoy accepts connections while it compiles the module, and answers them only afterwards.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
             if value := condition():
                 return value
-        except ConnectionError:
+        except (ConnectionError, TimeoutError):
             pass
         assert time.monotonic() < deadline, f"still not true after {seconds} s"
         time.sleep(0.05)
@@ -122,7 +125,7 @@ class Stack:
 
     def wait_for_filter(self):
         """Until every VM runs the sidecar's bundle: one for each worker, and the main thread's."""
-        wait_for(lambda: self.metric("signalbox_proxy_workers", bundle=self.bundle()) > self.workers, 60)
+        wait_for(lambda: self.metric("signalbox_proxy_workers", bundle=self.bundle()) > self.workers, START_SECONDS)
 
     def reconfigure(self, config, files=None):
         """Edits the project so that its bundle changes, and waits until the filter runs the new one."""
@@ -187,6 +190,6 @@ class Split(Stack):
         self.envoy = self.spawn(program, "--config-yaml", json.dumps(bootstrap), *flags)
         wait_for(
             lambda: self.envoy.poll() is not None or request(f"http://127.0.0.1:{self.admin_port}/ready").status == 200,
-            90,
+            START_SECONDS,
         )
         assert self.envoy.poll() is None, self.log
